@@ -11,10 +11,10 @@ import onnx
 from common import DATA
 
 import keras_lowdose
-from keras_lowdose.cascade.pairs import find_pairs
-from keras_lowdose.demo import sample_pair
+from keras_lowdose.evaluation.demo import sample_pair
 from keras_lowdose.evaluation.metrics import CONVENTION, rmse_hu
-from keras_lowdose.inference.folder import SHIPPED
+from keras_lowdose.models.folder import SHIPPED
+from keras_lowdose.scans.pairs import find_pairs
 
 LOW, FULL = DATA / "ct/test/low", DATA / "ct/test/full"
 GROUPS = {"3 mm": ("*.nii.gz", [35, 45, 55]), "1 mm": ("*_1mm_*", [80, 100, 120])}

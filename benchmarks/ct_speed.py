@@ -22,7 +22,7 @@ from common import DATA, LOWDOSE, measure, print_machine
 
 import keras_lowdose
 from keras_lowdose.inference.denoiser import onnxruntime
-from keras_lowdose.inference.folder import SHIPPED
+from keras_lowdose.models.folder import SHIPPED
 
 SCAN = DATA / "ct/L109_quarter_dose.zip"
 MATMUL = """

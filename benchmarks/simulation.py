@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 
 import keras_lowdose
-from keras_lowdose.cascade.pairs import find_pairs
 from keras_lowdose.evaluation.physics import FREQUENCIES, noise_spectra
+from keras_lowdose.scans.pairs import find_pairs
 
 
 def direction(noise: np.ndarray) -> np.ndarray:

@@ -27,12 +27,12 @@ def quick(folder: Path) -> None:
 
 def pipeline(folder: Path) -> None:
     """A whole step against the processor time of making one batch, were it not overlapped."""
-    from keras_lowdose.backend import tf
-    from keras_lowdose.cascade.devices import fastest_policy
-    from keras_lowdose.cascade.patches import PatchSampler
-    from keras_lowdose.cascade.phase import compile_step, phases_of
     from keras_lowdose.cascade.stages import build_stage
-    from keras_lowdose.cascade.store import TARGET, SliceStore
+    from keras_lowdose.core.backend import tf
+    from keras_lowdose.training.devices import fastest_policy
+    from keras_lowdose.training.patches import PatchSampler
+    from keras_lowdose.training.phase import compile_step, phases_of
+    from keras_lowdose.training.store import TARGET, SliceStore
 
     store, noise = (
         SliceStore(folder, [(512, 512)] * 1000),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from rich import progress as bars
 from rich.console import Console
 
-from ..scans.progress import Progress
+from ..core.progress import Progress
 
 if TYPE_CHECKING:
     from ..scans.discover import Found

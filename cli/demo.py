@@ -14,7 +14,7 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Denoise a built-in sample, and write it with the result and a picture."""
-    from ..demo import run_demo
+    from ..evaluation.demo import run_demo
 
     with progress_bar() as progress:
         before_hu, after_hu = run_demo(out, overwrite=overwrite, progress=progress)

@@ -23,7 +23,7 @@ def command(
     assume_hu: AssumeHu = False,
 ) -> None:
     """Denoise every CT series in IN."""
-    from ..inference.denoise import denoise_files
+    from ..inference.files import denoise_files
 
     with progress_bar() as progress:
         found = denoise_files(

@@ -27,7 +27,7 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Denoise an MR scan with a network trained on that scan alone."""
-    from ..zeroshot.files import denoise_mri_files
+    from ..mri.files import denoise_mri_files
 
     with progress_bar() as progress:
         outcome = denoise_mri_files(

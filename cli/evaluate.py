@@ -6,6 +6,7 @@ from rich.table import Table
 from rich.text import Text
 from typer import Option
 
+from ..core.defaults import DEFAULT_BLEND
 from .console import printable, progress_bar, say, stdout
 from .options import AssumeHu, Full
 
@@ -22,7 +23,9 @@ def command(
     sigma: Annotated[
         list[float] | None, Option(help="Also run every baseline at this many HU. May repeat.")
     ] = None,
-    blend: Annotated[float, Option(help="The denoised image's share in blended rows.")] = 0.7,
+    blend: Annotated[
+        float, Option(help="The denoised image's share in blended rows.")
+    ] = DEFAULT_BLEND,
     disc_slices: Annotated[
         int, Option(min=0, max=100_000, help="How many slices get inserted discs.")
     ] = 4,

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..scans.errors import InputError
+from ..core.defaults import DEFAULT_BLEND
+from ..core.errors import InputError
 from .console import progress_bar, say
 from .options import Model, Overwrite, Stages
 
@@ -15,7 +16,7 @@ def command(
     format: Annotated[
         str | None, Option(metavar="onnx|savedmodel", help="Default: from OUT's ending.")
     ] = None,
-    blend: Annotated[float, Option(help="The denoised image's share, built in.")] = 0.7,
+    blend: Annotated[float, Option(help="The denoised image's share, built in.")] = DEFAULT_BLEND,
     stages: Stages = None,
     size: Annotated[str | None, Option(metavar="HxW", help="Fix height and width.")] = None,
     overwrite: Overwrite = False,

@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from .. import __version__
-from ..scans.errors import InputError
+from ..core.errors import InputError
 from . import demo, denoise, denoise_mri, evaluate, export, info, simulate, train
 from .console import Notes, printable, stderr
 

@@ -39,7 +39,7 @@ def command(
     """Train a cascade on paired or normal-dose CT scans."""
     began = time.monotonic()
     with progress_bar() as progress:
-        from ..export.folder import train
+        from ..training.train import train
 
         card = train(
             low,

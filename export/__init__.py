@@ -3,14 +3,15 @@
 from pathlib import Path
 
 from ..cascade.model import join_stages, load_model, stages_of
-from ..cascade.recipe import parse_recipe
-from ..inference.folder import DEFAULT_BLEND, ModelFolder, check_blend, check_stages
-from ..scans import limits
-from ..scans.errors import InputError
-from ..scans.io import StrPath
-from ..scans.staging import check_output, staged
-from .check import Exported, Size
-from .onnx_file import write_onnx
+from ..core import limits
+from ..core.defaults import DEFAULT_BLEND, check_blend
+from ..core.errors import InputError
+from ..core.staging import check_output, staged
+from ..core.types import StrPath
+from ..models.folder import ModelFolder, check_stages
+from ..models.recipe import parse_recipe
+from ..training.agreement import Exported, Size
+from ..training.onnx_file import write_onnx
 from .saved_model import next_version, write_saved_model
 
 __all__ = ["Exported", "export"]

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import keras, tf
 from ..cascade.model import stages_of
-from ..inference.folder import CARD_FILE, INPUT_NAME, OUTPUT_NAME
-from ..scans.errors import InputError
-from ..scans.geometry import Array
-from .check import Size, check_agreement, sample_batch
+from ..core.backend import keras, tf
+from ..core.errors import InputError
+from ..core.types import Array
+from ..models.folder import CARD_FILE, INPUT_NAME, OUTPUT_NAME
+from ..training.agreement import Size, check_agreement, sample_batch
 from .warmup import WARMUP_FILE, write_warmup
 
 FLOAT_SIGNATURE, INT16_SIGNATURE = "serving_default", "serving_int16"

@@ -7,7 +7,7 @@ needed, so they are declared here with the numbers they have in tensorflow_servi
 from pathlib import Path
 from typing import Any
 
-from ..backend import tf
+from ..core.backend import tf
 
 WARMUP_FILE = "tf_serving_warmup_requests"
 

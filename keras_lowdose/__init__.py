@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 _HOMES = {
-    "InputError": "scans.errors",
+    "InputError": "core.errors",
     "Scan": "scans.series",
     "read": "scans.io",
     "write": "scans.io",
     "denoise": "inference.denoise",
-    "denoise_files": "inference.denoise",
-    "denoise_mri": "zeroshot.denoise",
-    "denoise_mri_files": "zeroshot.files",
-    "simulate": "cascade.simulate",
-    "simulate_files": "cascade.simulate",
-    "Recipe": "cascade.recipe",
-    "load_recipe": "cascade.recipe",
+    "denoise_files": "inference.files",
+    "denoise_mri": "mri.denoise",
+    "denoise_mri_files": "mri.files",
+    "simulate": "simulation.simulate",
+    "simulate_files": "simulation.simulate",
+    "Recipe": "models.recipe",
+    "load_recipe": "models.recipe",
     "build_cascade": "cascade.model",
     "load_model": "cascade.model",
-    "train": "export.folder",
+    "train": "training.train",
     "evaluate": "evaluation.evaluate",
 }
 __all__ = [*_HOMES, "export"]
@@ -32,20 +32,20 @@ if TYPE_CHECKING:
     from . import export as export
     from .cascade.model import build_cascade as build_cascade
     from .cascade.model import load_model as load_model
-    from .cascade.recipe import Recipe as Recipe
-    from .cascade.recipe import load_recipe as load_recipe
-    from .cascade.simulate import simulate as simulate
-    from .cascade.simulate import simulate_files as simulate_files
+    from .core.errors import InputError as InputError
     from .evaluation.evaluate import evaluate as evaluate
-    from .export.folder import train as train
     from .inference.denoise import denoise as denoise
-    from .inference.denoise import denoise_files as denoise_files
-    from .scans.errors import InputError as InputError
+    from .inference.files import denoise_files as denoise_files
+    from .models.recipe import Recipe as Recipe
+    from .models.recipe import load_recipe as load_recipe
+    from .mri.denoise import denoise_mri as denoise_mri
+    from .mri.files import denoise_mri_files as denoise_mri_files
     from .scans.io import read as read
     from .scans.io import write as write
     from .scans.series import Scan as Scan
-    from .zeroshot.denoise import denoise_mri as denoise_mri
-    from .zeroshot.files import denoise_mri_files as denoise_mri_files
+    from .simulation.simulate import simulate as simulate
+    from .simulation.simulate import simulate_files as simulate_files
+    from .training.train import train as train
 
 
 def __getattr__(name: str) -> Any:

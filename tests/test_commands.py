@@ -8,8 +8,8 @@ from builders import hu_of, noisy_pair, run
 from PIL import Image
 
 import keras_lowdose
-from keras_lowdose.cascade.phantoms import random_phantom
-from keras_lowdose.inference.folder import SHIPPED
+from keras_lowdose.models.folder import SHIPPED
+from keras_lowdose.simulation.phantoms import random_phantom
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["info"], ["demo"]])

@@ -8,7 +8,7 @@ from builders import dicom_slice, edit, hu_of, noisy_pair, read_folder, write_se
 from pydicom import uid
 
 import keras_lowdose
-from keras_lowdose.scans import limits
+from keras_lowdose.core import limits
 
 
 def test_shuffled_and_odd_file_names_give_the_same_volume(series):

@@ -13,7 +13,7 @@ from keras_lowdose.evaluation import methods, physics
 from keras_lowdose.evaluation.metrics import psnr_db, ssim
 from keras_lowdose.evaluation.probes import Layout, Probes
 from keras_lowdose.evaluation.wnnm import wnnm
-from keras_lowdose.inference.folder import SHIPPED
+from keras_lowdose.models.folder import SHIPPED
 
 PIXEL_MM, BLUR_MM = 0.5, 1.0
 

@@ -11,10 +11,11 @@ from builders import hu_of, noisy_pair, run
 
 import keras_lowdose
 from keras_lowdose import InputError
-from keras_lowdose.backend import tf
-from keras_lowdose.export import check, export
-from keras_lowdose.export.onnx_file import write_onnx
+from keras_lowdose.core.backend import tf
+from keras_lowdose.export import export
 from keras_lowdose.export.saved_model import write_saved_model
+from keras_lowdose.training import agreement
+from keras_lowdose.training.onnx_file import write_onnx
 
 ROOT = Path(__file__).parents[1]
 SHAPES = [(1, 512, 512), (1, 511, 509), (3, 64, 72)]
@@ -119,7 +120,7 @@ def test_next_export_gets_the_next_number(tiny_model, tmp_path):
 
 @pytest.mark.parametrize("out", ["new/m.onnx", "new/served"])
 def test_export_that_fails_its_check_leaves_nothing(tiny_model, tmp_path, monkeypatch, out):
-    monkeypatch.setattr(check, "TOLERANCE_HU", -1)
+    monkeypatch.setattr(agreement, "TOLERANCE_HU", -1)
     with pytest.raises(InputError, match="differs from the Keras model"):
         export(tmp_path / out, tiny_model)
     assert not any(tmp_path.iterdir())

@@ -6,11 +6,11 @@ from scipy import ndimage, stats
 
 import keras_lowdose
 from keras_lowdose import InputError
-from keras_lowdose.zeroshot import noisier2noise
-from keras_lowdose.zeroshot.estimate import estimate_noise
-from keras_lowdose.zeroshot.noise import Correlation
-from keras_lowdose.zeroshot.phase import PhaseScale
-from keras_lowdose.zeroshot.rician import remove_floor
+from keras_lowdose.mri.methods import noisier2noise
+from keras_lowdose.mri.noise.estimate import estimate_noise
+from keras_lowdose.mri.noise.model import Correlation
+from keras_lowdose.mri.noise.rician import remove_floor
+from keras_lowdose.mri.phase import PhaseScale
 
 CLEAN = np.pad((phantom(4, (64, 64)) + 1000) / 1040, ((0, 0), (16, 16), (16, 16)))
 HEAD = CLEAN > 0

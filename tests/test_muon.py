@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from keras_lowdose.backend import keras, tf
-from keras_lowdose.cascade.muon import Muon
+from keras_lowdose.core.backend import keras, tf
+from keras_lowdose.training.muon import Muon
 
 
 def first_step(kind, gradient):

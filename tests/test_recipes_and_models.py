@@ -5,9 +5,9 @@ from builders import write_toml
 from keras_lowdose import InputError, build_cascade, load_recipe
 from keras_lowdose.cascade.layers import AveragePatches, KeepCoarse
 from keras_lowdose.cascade.model import stages_of
-from keras_lowdose.cascade.phase import patch_losses, phases_of
 from keras_lowdose.cascade.stages import build_stage
-from keras_lowdose.cascade.store import TARGET
+from keras_lowdose.training.phase import patch_losses, phases_of
+from keras_lowdose.training.store import TARGET
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ from builders import hu_of, noisy_pair, phantom, read_folder, write_series
 from scipy import ndimage
 
 import keras_lowdose
-from keras_lowdose.cascade.pairs import find_pairs
-from keras_lowdose.cascade.projection import Projector
+from keras_lowdose.scans.pairs import find_pairs
+from keras_lowdose.simulation.projection import Projector
 
 
 def test_projection_of_a_gaussian_has_its_closed_form_and_inverts():

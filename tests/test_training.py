@@ -11,9 +11,9 @@ from builders import LOWDOSE, TINY, noisy_pair, run, write_toml
 
 import keras_lowdose
 from keras_lowdose import InputError, load_recipe
-from keras_lowdose.backend import tf
-from keras_lowdose.cascade import fit
-from keras_lowdose.cascade.checkpoint import load_state
+from keras_lowdose.core.backend import tf
+from keras_lowdose.training import fit
+from keras_lowdose.training.checkpoint import load_state
 
 SHORT = TINY | {"steps": 4, "joint_steps": 4}
 
@@ -114,8 +114,8 @@ def train_options(trees, tmp_path):
 
 def test_two_devices_learn_what_one_does(train_options, tiny_model, tmp_path):
     script = """
-from keras_lowdose.backend import tf
-from keras_lowdose.cascade import training
+from keras_lowdose.core.backend import tf
+from keras_lowdose.training import run as training
 from keras_lowdose.cli.main import main
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)

@@ -4,11 +4,12 @@ from builders import noisy_pair, write_series
 from scipy import ndimage
 
 from keras_lowdose import InputError, load_recipe
-from keras_lowdose.cascade.dataset import plan_slices
-from keras_lowdose.cascade.pairs import find_pairs, group_patients, misalignment
-from keras_lowdose.cascade.patches import PatchSampler
-from keras_lowdose.cascade.store import TARGET, SliceStore
+from keras_lowdose.scans.pairs import find_pairs, misalignment
+from keras_lowdose.scans.patients import group_patients
 from keras_lowdose.scans.series import Slice
+from keras_lowdose.training.dataset import plan_slices
+from keras_lowdose.training.patches import PatchSampler
+from keras_lowdose.training.store import TARGET, SliceStore
 
 
 def test_slices_pair_by_position_and_not_by_file_order(tmp_path):

@@ -1,1 +1,1 @@
-"""The CT cascade: recipes, networks, training data, the fit loop and dose simulation."""
+"""The paper's figure: layers, stages and the model that joins them."""

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import keras, tf
-from ..scans.hounsfield import AIR_HU, PADDING_BELOW_HU
-from .units import CEILING_HU, HU_PER_UNIT
+from ..core.backend import keras, tf
+from ..models.units import HU_PER_UNIT
+from ..scans.hounsfield import AIR_HU, CEILING_HU, PADDING_BELOW_HU
 
 Tensor = Any
 Shape = tuple[int | None, ...]

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from ..backend import keras
-from ..inference.folder import INPUT_NAME, KERAS_FILE, OUTPUT_NAME, ModelFolder, stage_output_name
-from ..scans.errors import InputError, first_line
-from ..scans.io import StrPath
+from ..core.backend import keras
+from ..core.errors import InputError, first_line
+from ..core.types import StrPath
+from ..models.folder import INPUT_NAME, KERAS_FILE, OUTPUT_NAME, ModelFolder, stage_output_name
+from ..models.recipe import Recipe, load_recipe
 from .layers import FromHounsfield, KeepCoarse, ToHounsfield
-from .recipe import Recipe, load_recipe
 from .stages import build_stage
 
 

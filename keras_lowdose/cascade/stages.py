@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..backend import keras
+from ..core.backend import keras
+from ..models.recipe import Recipe
 from .layers import AveragePatches, CropLike, DepthToSpace, EdgePad, Tensor
-from .recipe import Recipe
 
 layers = keras.layers
 

@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
-from ..cascade.pairs import Pair, Sources, find_pairs, paths_of
-from ..inference.folder import DEFAULT_BLEND, check_blend
-from ..scans.errors import InputError
-from ..scans.geometry import Array
+from ..core.defaults import DEFAULT_BLEND, check_blend
+from ..core.errors import InputError
+from ..core.progress import Progress, silent, tracked
+from ..core.staging import STAMP, check_output, staged
+from ..core.types import Array, StrPath
 from ..scans.hounsfield import AIR_HU, measured
-from ..scans.io import StrPath
-from ..scans.progress import Progress, silent, tracked
+from ..scans.pairs import Pair, Sources, find_pairs, paths_of
 from ..scans.series import Slice
-from ..scans.staging import STAMP, check_output, staged
 from .methods import INPUT_METHOD, Method, baseline_methods, model_methods
 from .metrics import CONVENTION, psnr_db, rmse_hu, ssim
 from .pictures import Pictures

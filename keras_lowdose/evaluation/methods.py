@@ -7,12 +7,10 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from ..cascade.units import as_seen
+from ..core.errors import InputError
+from ..core.types import Array, StrPath
 from ..inference.denoiser import Denoiser
-from ..scans.errors import InputError
-from ..scans.geometry import Array
-from ..scans.hounsfield import measured
-from ..scans.io import StrPath
+from ..scans.hounsfield import as_seen, measured
 from ..scans.series import Slice
 from .wnnm import wnnm
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..scans.geometry import Array
+from ..core.types import Array
 from ..scans.hounsfield import SOFT_TISSUE_WINDOW_HU
 
 PSNR_RANGE_HU = 4095.0

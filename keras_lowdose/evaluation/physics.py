@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
-from ..scans.geometry import Array
+from ..core.types import Array
 
 Spacing = tuple[float, float]
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from ..cascade.pairs import Pair
-from ..scans.geometry import Array, even_step_mm
+from ..core.types import Array
+from ..scans.geometry import even_step_mm
+from ..scans.pairs import Pair
 
 _FEWEST_CONTIGUOUS = 8
 _ZOOM_PIXELS = 96

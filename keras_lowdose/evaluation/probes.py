@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from ..scans.geometry import Array
+from ..core.types import Array
 from . import physics
 from .physics import DISCS, EDGE_DISC, FREQUENCIES, Disc, Spacing
 

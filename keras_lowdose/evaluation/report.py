@@ -10,8 +10,8 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..inference.preview import grey
 from ..scans.hounsfield import SOFT_TISSUE_WINDOW_HU
+from ..scans.preview import grey
 from .pictures import Pictures, View
 from .tables import Row, tables
 

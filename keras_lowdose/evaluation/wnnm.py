@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 from threadpoolctl import threadpool_limits
 
-from ..inference.denoiser import usable_cores
-from ..scans.geometry import Array
+from ..core.threads import usable_cores
+from ..core.types import Array
 
 # Up to each σ on a scale of 255: patch size, patches in a group, rounds, and λ.
 _SETTINGS = (

@@ -1,1 +1,1 @@
-"""Model folders, and running them on a scan. Never imports TensorFlow."""
+"""Running a model on scans and cohorts. Never imports TensorFlow."""

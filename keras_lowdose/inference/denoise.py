@@ -1,18 +1,11 @@
-"""Denoise CT: a scan or an array in memory, or files to files."""
-
-from collections.abc import Iterator
-from pathlib import Path
+"""Denoise CT: a scan or an array in memory."""
 
 from .. import __version__
-from ..scans.discover import Found, find_ct
-from ..scans.geometry import Array
-from ..scans.io import StrPath, check_scan_output, write_all
-from ..scans.progress import Progress, silent, tracked
-from ..scans.series import Derivation, Series
-from ..scans.staging import staged
+from ..core.threads import map_ahead
+from ..core.types import StrPath
+from ..scans.in_memory import ScanOrArray, ct_slices, gather
+from ..scans.series import Derivation
 from .denoiser import Denoiser
-from .pipeline import ScanOrArray, ct_slices, gather, map_ahead
-from .preview import check_preview, ct_preview, save_beside
 
 
 def denoise(
@@ -30,45 +23,10 @@ def denoise(
     """
     denoiser = Denoiser(model, blend, stages)
     slices = map_ahead(denoiser, ct_slices(scan, assume_hu), denoiser.workers)
-    return gather(slices, scan, _derivation(denoiser))
+    return gather(slices, scan, derivation_of(denoiser))
 
 
-def denoise_files(
-    source: StrPath,
-    out: StrPath,
-    model: StrPath | None = None,
-    *,
-    blend: float | None = None,
-    stages: int | None = None,
-    preview: StrPath | None = None,
-    overwrite: bool = False,
-    assume_hu: bool = False,
-    progress: Progress = silent,
-) -> Found:
-    """`lowdose denoise`: every CT series under `source` goes to `out`, a few slices at a time."""
-    out, picture = Path(out), None if preview is None else Path(preview)
-    denoiser = Denoiser(model, blend, stages)
-    found = find_ct(Path(source), assume_hu=assume_hu, progress=progress)
-    check_scan_output(found, out, overwrite)
-    check_preview(picture, [Path(source)], out)
-
-    def new_values(series: Series) -> Iterator[Array]:
-        task = f"Denoising {found.series.index(series) + 1} of {len(found.series)}"
-        slices = map_ahead(denoiser, series.slices(), denoiser.workers)
-        return tracked(slices, len(series), task, progress)
-
-    with staged(out) as draft:
-        if picture:
-            longest = max(found.series, key=len)
-            middle = longest.read(len(longest) // longest.volumes // 2)
-            image = ct_preview(middle.values, denoiser(middle), longest.planes[0].spacing_mm)
-        write_all(found, draft, new_values, _derivation(denoiser))
-        if picture:
-            save_beside(image, picture, out, draft)
-    return found
-
-
-def _derivation(denoiser: Denoiser) -> Derivation:
+def derivation_of(denoiser: Denoiser) -> Derivation:
     return Derivation(
         "denoised",
         f"Denoised by keras-lowdose {__version__}, model {denoiser.card['name'][:200]} "

@@ -7,22 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from ..scans.errors import InputError, first_line
-from ..scans.geometry import Array
-from ..scans.hounsfield import AIR_HU, measured
-from ..scans.io import StrPath
-from ..scans.series import Slice
-from .folder import (
-    DEFAULT_BLEND,
+from ..core.defaults import DEFAULT_BLEND, check_blend
+from ..core.errors import InputError, first_line
+from ..core.threads import usable_cores
+from ..core.types import Array, StrPath
+from ..models.folder import (
     INPUT_NAME,
     ONNX_FILE,
     OUTPUT_NAME,
     ModelFolder,
-    check_blend,
     check_stages,
     parse_card,
     stage_output_name,
 )
+from ..scans.hounsfield import AIR_HU, measured
+from ..scans.series import Slice
 
 # ONNX Runtime reads this as it loads; without it, its official builds send usage events.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -37,12 +36,6 @@ _GPU_PROVIDERS: dict[str, dict[str, str]] = {
     "DmlExecutionProvider": {},
 }
 _MAX_WORKERS = 4
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def open_session(graph: bytes, threads: int = 0, *, gpu: bool = True) -> Any:

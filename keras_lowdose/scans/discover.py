@@ -5,12 +5,12 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from .dicom_header import Instance, damaged, read_instance, starts_like_dicom
-from .dicom_series import group_series, without_copies
-from .errors import InputError, first_line
+from ..core.errors import InputError, first_line
+from ..core.progress import Progress, silent, tracked
+from .dicom.header import Instance, damaged, read_instance, starts_like_dicom
+from .dicom.series import group_series, without_copies
 from .files import File, list_files
 from .hounsfield import check_series_hounsfield
-from .progress import Progress, silent, tracked
 from .series import Series
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def find_series(
     if series and not mixed:
         skipped += [(file.name, "NIfTI among DICOM: name it on its own") for file in niftis]
     elif niftis:
-        from .nifti_series import NiftiSeries
+        from .nifti.series import NiftiSeries
 
         series += [NiftiSeries(Path(file.name), root, file.relative) for file in niftis]
     if not series:

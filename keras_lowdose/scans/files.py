@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from . import limits
-from .errors import InputError, first_line
-from .staging import PARTIAL_SUFFIX
+from ..core import limits
+from ..core.errors import InputError, first_line
+from ..core.staging import PARTIAL_SUFFIX
 
 
 @dataclass(frozen=True, eq=False)

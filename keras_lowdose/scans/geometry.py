@@ -7,12 +7,10 @@ and columns from right to left; coronal and sagittal ones have rows from head to
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from ..core.types import Array
 
 TOLERANCE_MM = 0.05
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])

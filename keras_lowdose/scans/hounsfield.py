@@ -2,19 +2,26 @@
 
 import numpy as np
 
-from .errors import InputError
-from .geometry import Array
+from ..core.errors import InputError
+from ..core.types import Array
 from .series import Series, Slice
 
 AIR_HU = -1000.0
 PADDING_BELOW_HU = -1450.0
 """No tissue or air noise lies this low; the highest padding that scanners write is -1500."""
+CEILING_HU = 3071.0
+"""Metal is shown to the network as the top of the 12-bit range, which is all it was trained on."""
 SOFT_TISSUE_WINDOW_HU = (-160.0, 240.0)
 
 
 def measured(piece: Slice) -> Array:
     """Where a CT slice holds a measurement: not padding, tagged or untagged, and finite."""
     return ~piece.padding & np.isfinite(piece.values) & (piece.values > PADDING_BELOW_HU)
+
+
+def as_seen(piece: Slice) -> Array:
+    """A slice in HU as a network is shown it; `layers.FromHounsfield` does the same in a graph."""
+    return np.where(measured(piece), np.minimum(piece.values, CEILING_HU), AIR_HU).astype("f4")
 
 
 def check_hounsfield(values: Array, name: str) -> None:

@@ -1,20 +1,17 @@
 """Whole scans in and out, and the streams of slices that commands write."""
 
 from collections.abc import Callable, Iterable
-from os import PathLike
 from pathlib import Path
 
-from .dicom_create import create_ct
-from .dicom_derive import NewSeries
-from .dicom_series import DicomSeries
-from .dicom_write import write_derived
+from ..core.errors import InputError
+from ..core.staging import check_output, staged
+from ..core.types import Array, StrPath
+from .dicom.create import create_ct
+from .dicom.derive import NewSeries
+from .dicom.series import DicomSeries
+from .dicom.write import write_derived
 from .discover import Found, find_series, is_nifti_name, only_series
-from .errors import InputError
-from .geometry import Array
 from .series import Derivation, Scan, Series
-from .staging import check_output, staged
-
-StrPath = str | PathLike[str]
 
 
 def read(path: StrPath) -> Scan:
@@ -62,7 +59,7 @@ def write_all(
     """Write every series at `draft`; several go into subfolders named by numbers alone."""
     for count, source in enumerate(found.series, start=1):
         if is_nifti_name(draft.name):
-            from .nifti_write import write_nifti
+            from .nifti.write import write_nifti
 
             write_nifti(new_values(source), source, draft, derivation)
             continue

@@ -7,8 +7,9 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from .errors import InputError
-from .geometry import Array, Plane
+from ..core.errors import InputError
+from ..core.types import Array
+from .geometry import Plane
 
 
 @dataclass(frozen=True, eq=False)

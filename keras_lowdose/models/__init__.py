@@ -1,0 +1,1 @@
+"""Recipes, presets, the card and the model folder. Never imports TensorFlow."""

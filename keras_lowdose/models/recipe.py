@@ -1,0 +1,115 @@
+"""A recipe: everything that defines a cascade and its training, as typed data."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from ..core.errors import InputError, first_line
+
+_PRESET_FOLDER = Path(__file__).with_name("presets")
+PRESETS = sorted(path.stem for path in _PRESET_FOLDER.glob("*.toml"))
+_MAX_FILE_BYTES = 2**20
+
+
+class Recipe(BaseModel):
+    """docs/recipes.md describes each field. The values of the named recipes are in presets/."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    network: Literal["cnn", "unet", "mlp"]
+    stages: int = Field(ge=1, le=32)
+    width: int = Field(ge=1, le=1024)
+    first_width: int = Field(default=1024, ge=1, le=1024)
+    depth: int = Field(ge=1, le=64)
+    stack: Literal["last", "all"]
+    residue_init: Literal["xavier", "zeros"]
+    keep_coarse_px: float = Field(default=0.0, ge=0, le=16)
+    keep_coarse_passes: int = Field(default=1, ge=1, le=4)
+
+    patch_size: int = Field(ge=4, le=512)
+    patches_per_slice: Annotated[int, Field(ge=1, le=10_000)] | Literal["unlimited"]
+    batch_size: int = Field(ge=1, le=4096)
+    steps: int = Field(ge=1)
+    joint_steps: int = Field(ge=0)
+    learning_rate: float = Field(gt=0)
+    schedule: Literal["constant", "cosine"]
+    optimizer: Literal["adam", "muon"] = "adam"
+    adam_beta2: float = Field(gt=0, lt=1)
+    weight_penalty: float = Field(ge=0)
+    loss: Literal["l2", "rms"]
+    precision: Literal["auto", "float32"]
+
+    dose: float = Field(ge=0.01, lt=1)
+    varied_slices: int = Field(ge=0, le=1_000_000)
+    validation_share: float = Field(ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _check_mlp(self) -> Self:
+        if self.network == "mlp" and self.patch_size > 32:
+            raise ValueError('an mlp needs a patch_size of at most 32; try base = "mlp"')
+        return self
+
+    @property
+    def architecture(self) -> tuple[object, ...]:
+        """Two recipes that agree in this can exchange weights."""
+        patch = self.patch_size if self.network == "mlp" else None
+        widths = [self.width_of(stage) for stage in range(1, self.stages + 1)]
+        return self.network, widths, self.depth, self.stack, patch
+
+    def width_of(self, stage: int) -> int:
+        """`first_width` narrows stage 1 where others follow it."""
+        return min(self.first_width, self.width) if stage == 1 < self.stages else self.width
+
+    def stack_of(self, stage: int) -> list[int]:
+        """The images that stage `stage` (from 1) sees: 0 is the input, k is stage k's output."""
+        return list(range(stage)) if self.stack == "all" else sorted({0, stage - 1})
+
+
+def load_recipe(recipe: "str | Path | Recipe" = "default", **changes: Any) -> Recipe:
+    """A recipe by name or from a TOML file, with `changes` on top."""
+    if isinstance(recipe, Recipe):
+        return parse_recipe(recipe.model_dump() | changes, "The recipe")
+    return parse_recipe(_fields(recipe) | changes, str(recipe))
+
+
+def parse_recipe(fields: Any, name: str) -> Recipe:
+    try:
+        return Recipe.model_validate(fields)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = str(fault["loc"][0]) if fault["loc"] else ""
+        if fault["type"] == "extra_forbidden":
+            cause = f"unknown key {key!r}. The keys are base, {', '.join(Recipe.model_fields)}"
+        elif fault["type"] == "missing":
+            cause = f"{key} is missing"
+        else:
+            cause = f"{key} = {fault['input']!r}: {fault['msg']}" if key else fault["msg"]
+        raise InputError(f"{name}: {cause}.") from error
+
+
+def _fields(recipe: str | Path) -> dict[str, Any]:
+    is_preset = recipe in PRESETS
+    path = _PRESET_FOLDER / f"{recipe}.toml" if is_preset else Path(recipe)
+    if not path.is_file():
+        raise InputError(f"{recipe} is neither a file nor a recipe ({', '.join(PRESETS)}).")
+    fields = read_toml(path)
+    base = fields.pop("base", None if is_preset else "default")
+    if base is None:
+        return fields
+    if base not in PRESETS:
+        raise InputError(f"{recipe}: base = {base!r} is not one of {', '.join(PRESETS)}.")
+    return _fields(base) | fields
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise InputError(f"{path} is over 1 MiB, too large for a TOML file of settings.")
+    try:
+        fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} is not TOML in UTF-8 ({first_line(error)}).") from error
+    if not fields:
+        raise InputError(f"{path} sets no key. Check that it was saved whole.")
+    return fields

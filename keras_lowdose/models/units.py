@@ -1,0 +1,3 @@
+"""The scale in which networks see CT values."""
+
+HU_PER_UNIT = 512.0

@@ -1,0 +1,1 @@
+"""Networks that learn from one scan, and their fit loops."""

@@ -1,0 +1,1 @@
+"""The noise of an MR scan, measured on that scan."""

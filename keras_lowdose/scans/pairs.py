@@ -1,0 +1,143 @@
+"""Match low-dose scans to their full-dose twins, slice by slice."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from ..core.errors import InputError
+from ..core.progress import Progress, silent
+from ..core.types import Array, StrPath
+from .array_series import ArraySeries
+from .discover import find_ct
+from .hounsfield import measured
+from .in_memory import ct_slices
+from .series import Scan, Series, Slice
+
+Source = StrPath | Scan | Array
+Sources = Source | Sequence[Source]
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """Slice i of `low` lies where slice i of `full` does. Without `low`, noise is simulated."""
+
+    low: Series | None
+    full: Series
+
+    def read(self, index: int) -> tuple[Slice | None, Slice]:
+        full = self.full.read(index)
+        if self.low is None:
+            return None, full
+        low = self.low.read(index)
+        if fault := misalignment(low, full):
+            raise InputError(
+                f"Slice {index + 1} of {self.low.name} does not line up with {self.full.name}: "
+                f"{fault}. A pair must be one scan at two doses."
+            )
+        return low, full
+
+    def release(self) -> None:
+        for series in filter(None, (self.low, self.full)):
+            series.release()
+
+
+def as_list(sources: Sources | None) -> list[Source]:
+    if sources is None:
+        return []
+    return list(sources) if isinstance(sources, list | tuple) else [sources]  # type: ignore[list-item]
+
+
+def paths_of(*sides: Sources | None) -> list[Path]:
+    return [Path(s) for side in sides for s in as_list(side) if isinstance(s, str | PathLike)]
+
+
+def find_pairs(
+    low: Sources | None, full: Sources, *, assume_hu: bool = False, progress: Progress = silent
+) -> list[Pair]:
+    """The n-th `low` belongs to the n-th `full`; a `full` past the last `low` has no twin."""
+    lows, fulls = as_list(low), as_list(full)
+    if len(lows) > len(fulls) or not fulls:
+        raise InputError(f"Each --low needs its own --full; got {len(lows)} and {len(fulls)}.")
+    pairs: list[Pair] = []
+    for place, source in enumerate(fulls):
+        references = _open(source, f"full-dose array {place + 1}", assume_hu, progress)
+        if place < len(lows):
+            noisy = _open(lows[place], f"low-dose array {place + 1}", assume_hu, progress)
+            pairs += _match(noisy, references)
+        else:
+            pairs += [Pair(None, series) for series in references]
+    return pairs
+
+
+def _open(source: Source, name: str, assume_hu: bool, progress: Progress) -> list[Series]:
+    if isinstance(source, str | PathLike):
+        series = find_ct(Path(source), mixed=True, assume_hu=assume_hu, progress=progress).series
+        series[0].release()
+        return series
+    like = source.source if isinstance(source, Scan) else None
+    return [ArraySeries(ct_slices(source, assume_hu), name, like)]
+
+
+def _match(lows: list[Series], fulls: list[Series]) -> Iterator[Pair]:
+    places: dict[str, tuple[list[Series], list[Series]]] = defaultdict(lambda: ([], []))
+    for side, tree in enumerate((lows, fulls)):
+        for series in tree:
+            places["" if len(lows) == len(fulls) == 1 else str(series.relative)][side].append(
+                series
+            )
+    for low, full in places.values():
+        if len(low) > 1 or len(full) > 1:
+            names = " and ".join(series.name for series in max(low, full, key=len)[:2])
+            raise InputError(f"{names} share a path, so pairs are unclear. Give each a folder.")
+        if not (low and full):
+            (alone,), other = low or full, (fulls if low else lows)[0].root
+            raise InputError(f"{alone.name} has no twin at {other / alone.relative}.")
+        _check_positions(low[0], full[0])
+        yield Pair(low[0], full[0])
+
+
+def _check_positions(low: Series, full: Series) -> None:
+    fault = None
+    if len(low) != len(full):
+        fault = f"they have {len(low)} and {len(full)} slices"
+    for number, (a, b) in enumerate(zip(low.planes, full.planes, strict=False), start=1):
+        if fault:
+            break
+        if a.shape != b.shape:
+            fault = f"their slices have the sizes {a.shape} and {b.shape}"
+        elif low.has_geometry and full.has_geometry and not a.coincides_with(b):
+            apart = np.linalg.norm(a.corners_mm - b.corners_mm, axis=1).max()
+            fault = f"slice {number} lies at positions up to {apart:.2f} mm apart"
+    if fault:
+        raise InputError(f"{low.name} and {full.name} are not a pair: {fault}.")
+
+
+def misalignment(low: Slice, full: Slice) -> str | None:
+    """Why the difference of two slices is not just noise, if it is not.
+
+    Noise is much the same at an edge as beside it, and is fine-grained. A shift or another kernel
+    shows at the edges, another slice in coarse shapes, and another calibration in the mean.
+    """
+    inside = measured(low) & measured(full)
+    reference = np.where(inside, full.values, 0).astype(np.float32)
+    difference = np.where(inside, low.values, 0).astype(np.float32) - reference
+    body = ndimage.minimum_filter(inside, 7) & (ndimage.uniform_filter(reference, 5) > -800)
+    if body.sum() < 1000:
+        return None
+    mean, spread = difference[body].mean(), difference[body].std()
+    if abs(mean) > 5 + 0.25 * spread:
+        return f"their values differ by {mean:.0f} HU on average"
+    middle = ndimage.uniform_filter(reference + difference / 2, 3)
+    steepness = np.hypot(*np.gradient(middle))[body]
+    power = ndimage.uniform_filter(difference, 3)[body] ** 2
+    gentle, steep = np.quantile(steepness, [0.5, 0.95])
+    at_edges, elsewhere = power[steepness >= steep].mean(), power[steepness <= gentle].mean()
+    coarse = ndimage.uniform_filter(difference, 11)[body].std()
+    if at_edges > 4 * elsewhere + 4 or coarse > 10 + 0.4 * spread:
+        return "their difference shows anatomy"
+    return None

@@ -1,0 +1,64 @@
+"""Before, after and the removed noise, side by side in one PNG."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+
+from ..core.errors import InputError
+from ..core.staging import STAMP, check_output, staged
+from ..core.types import Array
+from .hounsfield import SOFT_TISSUE_WINDOW_HU
+
+Panel = tuple[str, Array, tuple[float, float]]
+"""A title, an image, and the values shown as black and as white."""
+
+_SIDE, _TITLE_HEIGHT = 512, 28
+
+
+def grey(values: Array, window: tuple[float, float]) -> Image.Image:
+    low, high = window
+    shade = np.nan_to_num((values - low) / ((high - low) or 1)).clip(0, 1)
+    return Image.fromarray(np.rint(255 * shade).astype(np.uint8))
+
+
+def side_by_side(panels: list[Panel], spacing_mm: tuple[float, float]) -> Image.Image:
+    extent_mm = np.multiply(panels[0][1].shape, spacing_mm)
+    height, width = (max(round(side), 1) for side in _SIDE * extent_mm / extent_mm.max())
+    sheet = Image.new("L", (_SIDE * len(panels), height + _TITLE_HEIGHT))
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(16)
+    for place, (title, values, window) in enumerate(panels):
+        image = grey(values, window).resize((width, height), Image.Resampling.NEAREST)
+        sheet.paste(image, (place * _SIDE + (_SIDE - width) // 2, _TITLE_HEIGHT))
+        pen.text(((place + 0.5) * _SIDE, _TITLE_HEIGHT / 2), title, 255, font, anchor="mm")
+    return sheet
+
+
+def ct_preview(before_hu: Array, after_hu: Array, spacing_mm: tuple[float, float]) -> Image.Image:
+    low, high = window = SOFT_TISSUE_WINDOW_HU
+    reach = (high - low) / 2
+    panels = [
+        (f"Before ({low:g} to {high:g} HU)", before_hu, window),
+        ("After", after_hu, window),
+        (f"Removed ({-reach:g} to {reach:g} HU)", before_hu - after_hu, (-reach, reach)),
+    ]
+    return side_by_side(panels, spacing_mm)
+
+
+def check_preview(preview: Path | None, inputs: list[Path], out: Path) -> None:
+    """An earlier preview is replaced without --overwrite; any other file is refused."""
+    if preview is None:
+        return
+    if preview.suffix.lower() != ".png" or out.resolve().is_relative_to(preview.resolve()):
+        raise InputError(f"{preview} must be a file of its own that ends in .png.")
+    check_output(preview, overwrite=True, inputs=inputs)
+
+
+def save_beside(image: Image.Image, path: Path, out: Path, draft: Path) -> None:
+    """Save at `path` or, where that lies inside `out`, at the same place in `out`'s draft."""
+    if path.resolve().is_relative_to(out.resolve()):
+        path = draft / path.resolve().relative_to(out.resolve())
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("Software", STAMP)
+    with staged(path) as file:
+        image.save(file, "PNG", pnginfo=notes)

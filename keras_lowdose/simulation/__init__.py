@@ -1,0 +1,1 @@
+"""Lower-dose twins, phantoms and varied training pairs. Never imports TensorFlow."""

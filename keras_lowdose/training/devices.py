@@ -1,0 +1,44 @@
+"""The devices and machines that train together, and the precision that suits them."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from ..core.backend import muted_stderr, tf
+from ..core.errors import InputError, first_line
+
+
+def worker_name() -> str | None:
+    """This machine's task in TF_CONFIG, or None for the chief and for a machine on its own."""
+    try:
+        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        task = config.get("task", {})
+        kind, index = task.get("type", "chief"), int(task.get("index", 0))
+    except (ValueError, AttributeError, TypeError) as error:
+        raise InputError(f"TF_CONFIG is not a cluster in JSON ({first_line(error)}).") from error
+    leads = kind == "chief" or (index == 0 and "chief" not in config.get("cluster", {}))
+    return None if leads else f"worker{index}"
+
+
+def default_strategy() -> Any:
+    """The machines in TF_CONFIG, else every GPU here, else the one device."""
+    with muted_stderr():
+        if os.environ.get("TF_CONFIG"):
+            return tf.distribute.MultiWorkerMirroredStrategy()
+        if len(tf.config.list_logical_devices("GPU")) > 1:
+            return tf.distribute.MirroredStrategy()
+    return tf.distribute.get_strategy()
+
+
+def fastest_policy() -> str:
+    """bfloat16 where the hardware computes in it; elsewhere it is emulated, and slower."""
+    if gpus := tf.config.get_visible_devices("GPU"):
+        details = map(tf.config.experimental.get_device_details, gpus)
+        native = all(gpu.get("compute_capability", (0, 0)) >= (8, 0) for gpu in details)
+    else:
+        cpu = Path("/proc/cpuinfo")
+        flags = set(cpu.read_text().split()) if cpu.exists() else set()
+        native = bool(flags & {"avx512_bf16", "amx_bf16"})
+        native &= os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
+    return "mixed_bfloat16" if native else "float32"

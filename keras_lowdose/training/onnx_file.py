@@ -1,0 +1,82 @@
+"""A Keras cascade -> an ONNX file."""
+
+import json
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from .. import __version__
+from ..cascade.model import stages_of
+from ..core.backend import keras, muted_stderr, tf
+from ..core.staging import STAMP
+from ..inference.denoiser import onnxruntime, open_session
+from ..models.folder import INPUT_NAME
+from .agreement import Size, check_agreement
+
+OPSET = 17
+IR_VERSION = 8
+"""The version that came with opset 17. Runtimes refuse a later one than they know."""
+
+
+def write_onnx(
+    cascade: keras.Model,
+    path: Path,
+    card: dict[str, Any],
+    *,
+    blend: float | None,
+    size: Size = None,
+) -> float:
+    """Returns the largest difference from `cascade` in HU. A `blend` of None means unblended."""
+    model = _fold(_convert(cascade, size))
+    for value in [*model.graph.input, *model.graph.output]:
+        shape = ["batch", *(size or ("height", "width")), 1]
+        value.CopyFrom(
+            onnx.helper.make_tensor_value_info(value.name, onnx.TensorProto.FLOAT, shape)
+        )
+    model.ir_version, model.producer_name, model.producer_version = IR_VERSION, STAMP, __version__
+    model.graph.name, model.graph.doc_string = "cascade", ""
+    metadata = {
+        "units": "HU",
+        "layout": "[batch, height, width, 1], as DICOM stores an axial slice",
+        "stages": str(len(stages_of(cascade))),
+        "card": json.dumps(card),
+    }
+    onnx.helper.set_model_props(model, metadata | ({} if blend is None else {"blend": str(blend)}))
+    onnx.checker.check_model(model)
+    path.write_bytes(model.SerializeToString())
+    session = open_session(path.read_bytes(), gpu=False)
+    return check_agreement(cascade, lambda batch: session.run(None, {INPUT_NAME: batch}), size)
+
+
+def _convert(cascade: keras.Model, size: Size) -> onnx.ModelProto:
+    import tf2onnx
+
+    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+
+    def run(hu: Any) -> dict[str, Any]:
+        return dict(zip(cascade.output_names, keras.tree.flatten(cascade(hu)), strict=True))
+
+    signature = [tf.TensorSpec((None, *(size or (None, None)), 1), tf.float32, INPUT_NAME)]
+    with muted_stderr():
+        function = tf.function(run, autograph=False)
+        model, _ = tf2onnx.convert.from_function(function, signature, opset=OPSET)
+    model.graph.output.sort(key=lambda output: cascade.output_names.index(output.name))
+    model.ir_version = IR_VERSION
+    return model
+
+
+def _fold(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Fold batch norm and constants. ONNX Runtime's basic level keeps to standard ops."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(Path(folder, "folded.onnx"))
+        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        folded = onnx.load(options.optimized_model_filepath)
+    del folded.opset_import[:], folded.graph.value_info[:]
+    folded.opset_import.append(onnx.helper.make_opsetid("", OPSET))
+    return folded
