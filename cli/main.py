@@ -6,13 +6,14 @@ import logging
 import signal
 import sys
 import warnings
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Annotated, NoReturn
 
 import typer
 
 from .. import __version__
 from ..core.errors import InputError
-from . import demo, denoise, denoise_mri, evaluate, export, info, simulate, train
 from .console import Notes, printable, stderr
 
 app = typer.Typer(
@@ -22,8 +23,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (demo, denoise, denoise_mri, train, simulate, evaluate, export, info):
-    app.command(module.__name__.rpartition(".")[2].replace("_", "-"))(module.command)
+_COMMANDS = "demo denoise denoise_mri view study serve train simulate evaluate export info"
+for name in _COMMANDS.split():
+    if find_spec(f".{name}", __package__):
+        app.command(name.replace("_", "-"))(import_module(f".{name}", __package__).command)
 
 
 def _print_version(asked: bool) -> None:
