@@ -136,3 +136,13 @@ def test_report_keeps_names_as_text_and_identifies_nobody(lowdose, tmp_path):
     assert page.count('src="') == page.count('src="data:image/png') == 18
     for text in (page, (tmp_path / "r.json").read_text()):
         assert not any(word in text for word in ("Surname", "Phantom", "ID-4711", str(tmp_path)))
+
+
+@pytest.mark.parametrize("dose", [0.25, 0.8])
+def test_swapped_doses_are_refused_though_the_first_slice_is_air(dose):
+    quarter, full = noisy_pair(3)
+    low = full + (quarter - full) * np.sqrt((1 / dose - 1) / 3)
+    low[0] = full[0] = -1000
+    assert keras_lowdose.evaluate(low, full, models=[])["rows"]
+    with pytest.raises(keras_lowdose.InputError, match="Swap"):
+        keras_lowdose.evaluate(full, low, models=[])

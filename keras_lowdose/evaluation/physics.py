@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft, ndimage
+from scipy import ndimage
 
-from ..core.types import Array
-
-Spacing = tuple[float, float]
+from ..core.spectra import blocks_of, ring_power
+from ..core.types import Array, Spacing
 
 TISSUES_HU = {
     "air": (-1100, -950),
@@ -108,21 +106,8 @@ def noise_spectra(noise: Array, tissue: Array, spacing_mm: Spacing) -> Array:
 
     It is NaN above the Nyquist frequency.
     """
-    size = _NPS_PIXELS
-
-    def blocks(image: Array) -> Array:
-        return sliding_window_view(image, (size, size))[:: size // 2, :: size // 2]
-
-    chosen = blocks(noise)[blocks(tissue).all(axis=(2, 3))]
-    # Without a taper, a block's edges leak coarse noise into the finest frequencies.
-    taper = np.outer(*[np.sin(np.pi * (np.arange(size) + 0.5) / size)] * 2)
-    power = np.abs(fft.fft2((chosen - chosen.mean(axis=(1, 2), keepdims=True)) * taper)) ** 2
-    power *= spacing_mm[0] * spacing_mm[1] / np.sum(taper**2)
-    radial = np.hypot(fft.fftfreq(size, spacing_mm[0])[:, None], fft.fftfreq(size, spacing_mm[1]))
-    step = 1 / (size * max(spacing_mm))
-    member = np.rint(radial.reshape(-1, 1) / step) == np.arange(1, size // 2 + 1)
-    member = member / member.sum(axis=0)
-    rings, centres = power.reshape(-1, size**2) @ member, radial.ravel() @ member
+    within = blocks_of(tissue, _NPS_PIXELS).all(axis=(2, 3))
+    centres, rings = ring_power(blocks_of(noise, _NPS_PIXELS)[within], spacing_mm)
     spectra = [np.interp(FREQUENCIES, centres, ring, right=np.nan) for ring in rings]
     return np.reshape(spectra, (-1, len(FREQUENCIES)))
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from ..core.progress import Progress, silent
 from ..core.types import Array, StrPath
 from .array_series import ArraySeries
 from .discover import find_ct
-from .hounsfield import measured
+from .hounsfield import AIR_HU, measured
 from .in_memory import ct_slices
 from .series import Scan, Series, Slice
 
@@ -39,7 +40,23 @@ class Pair:
                 f"Slice {index + 1} of {self.low.name} does not line up with {self.full.name}: "
                 f"{fault}. A pair must be one scan at two doses."
             )
+        if self._is_swapped:
+            raise InputError(
+                f"{self.full.name} is noisier than its twin {self.low.name}. "
+                "Swap `low=` and `full=`."
+            )
         return low, full
+
+    @cached_property
+    def _is_swapped(self) -> bool:
+        """Judged once, on slices from all along the scan, since some may hold only air."""
+        assert self.low is not None
+        indices = {int(share * len(self.full)) for share in (0.2, 0.5, 0.8)}
+        noise = sum(_fine_variances(self.low.read(at), self.full.read(at)) for at in indices)
+        low, full, difference = np.asarray(noise)
+        # Noise added to a scan raises its variance by all of the difference's; a second scan at
+        # half the dose, by a third of it.
+        return bool(full - low > 0.25 * difference + 0.03 * low)
 
     def release(self) -> None:
         for series in filter(None, (self.low, self.full)):
@@ -141,3 +158,18 @@ def misalignment(low: Slice, full: Slice) -> str | None:
     if at_edges > 4 * elsewhere + 4 or coarse > 10 + 0.4 * spread:
         return "their difference shows anatomy"
     return None
+
+
+def _fine_variances(low: Slice, full: Slice) -> Array:
+    """The fine detail's variance in the flatter half of the tissue: low, full, their difference."""
+    inside = measured(low) & measured(full)
+    images = np.where(inside, [low.values, full.values], AIR_HU).astype(np.float32)
+    smooth = ndimage.uniform_filter(images, 7, axes=(1, 2))
+    middle = smooth.mean(axis=0)
+    tissue = ndimage.minimum_filter(middle, 7) > -300
+    if tissue.sum() < 400:
+        return np.zeros(3)
+    relief = ndimage.morphological_gradient(middle, 7)
+    flat = tissue & (relief <= np.median(relief[tissue]))
+    fine_low, fine_full = (images - smooth)[:, flat]
+    return np.var([fine_low, fine_full, fine_low - fine_full], axis=1)
