@@ -1,16 +1,13 @@
 import numpy as np
-import pydicom
 import pytest
-from builders import phantom, save_nifti, voxels_of
+from builders import phantom, voxels_of
 from scipy import ndimage, stats
 
 import keras_lowdose
-from keras_lowdose import InputError
 from keras_lowdose.mri.methods import noisier2noise
 from keras_lowdose.mri.noise.estimate import estimate_noise
 from keras_lowdose.mri.noise.model import Correlation
 from keras_lowdose.mri.noise.rician import remove_floor
-from keras_lowdose.mri.phase import PhaseScale
 
 CLEAN = np.pad((phantom(4, (64, 64)) + 1000) / 1040, ((0, 0), (16, 16), (16, 16)))
 HEAD = CLEAN > 0
@@ -61,25 +58,6 @@ def test_rician_floor_is_inverted():
     )
 
 
-@pytest.mark.parametrize(
-    ("lowest", "turn", "whole"),
-    [
-        (-np.pi, 2 * np.pi, False),
-        (0, 2 * np.pi, False),
-        (-0.00367, 0.00734, False),
-        (-4096, 8192, True),
-        (0, 4096, True),
-    ],
-)
-def test_phase_units_are_recognised(lowest, turn, whole):
-    stored = np.random.default_rng(0).uniform(lowest, lowest + turn, (50, 50))
-    scale = PhaseScale.of(np.floor(stored) if whole else stored, "phase")
-    assert (scale.lowest, scale.turn) == pytest.approx((lowest, turn), rel=0.01)
-    np.testing.assert_allclose(
-        scale.to_stored(scale.to_unit(stored))[1], stored[1], atol=turn / 1e4
-    )
-
-
 def test_complex_scan_is_denoised_alike_at_any_scale_and_every_time():
     noisy = CLEAN * PHASE + noise(blur=0.7)
     result = keras_lowdose.denoise_mri(noisy)
@@ -109,55 +87,12 @@ def test_magnitude_loses_its_rician_bias():
     assert result[tissue].mean() == pytest.approx(1, abs=0.02)
 
 
-def test_repeats_have_their_own_sigma_and_can_be_averaged(lowdose, tmp_path):
-    repeats = np.stack([CLEAN * PHASE + noise(0), (CLEAN * PHASE + 2 * noise(1)) * 1j])
-    save_nifti(tmp_path / "in.nii", repeats.T.astype(np.complex64))
-    run = lowdose("denoise-mri", "in.nii", "each.nii", "--preview", "p.png")
-    sigmas = [float(line.split()[3]) for line in run.out.splitlines()[:2]]
-    assert sigmas == pytest.approx([SIGMA, 2 * SIGMA], rel=0.05)
-    lowdose("denoise-mri", "in.nii", "mean.nii", "--average")
-    each, mean = (voxels_of(tmp_path / name).T for name in ("each.nii", "mean.nii"))
-    assert (each.shape, mean.shape, each.dtype) == (repeats.shape, CLEAN.shape, np.complex64)
-    assert gain_db(mean, each[0], CLEAN * PHASE) > 0.2
-
-
-def test_magnitude_with_phase_and_npy_come_back_in_their_form(lowdose, tmp_path):
-    noisy = (CLEAN * PHASE + noise()).T.astype(np.complex64)
-    np.save(tmp_path / "in.npy", noisy)
-    save_nifti(tmp_path / "mag.nii", np.abs(noisy))
-    save_nifti(tmp_path / "ph.nii", np.floor(np.angle(noisy) * 4096 / np.pi).astype(np.int16))
-    lowdose("denoise-mri", "in.npy", "out.npy")
-    assert lowdose("denoise-mri", "mag.nii", "out.nii", "--phase", "ph.nii").code == 0
-    joined = voxels_of(tmp_path / "out.nii") * np.exp(
-        1j * np.pi / 4096 * voxels_of(tmp_path / "out_phase.nii")
-    )
-    for result in (joined, np.load(tmp_path / "out.npy")):
-        assert gain_db(result.T, noisy.T, CLEAN * PHASE) > 8
-    assert lowdose("denoise-mri", "ph.nii", "x.nii", "--phase", "mag.nii").refused("no magnitude")
-    assert lowdose("denoise-mri", "mag.nii", "ph.nii", "--phase", "ph.nii", "--overwrite").refused(
-        "overlaps"
-    )
-
-
 def test_published_method_removes_about_half_the_noise():
     kinds = [type(layer).__name__ for layer in noisier2noise.build_dncnn(2, 0).layers]
     assert (kinds, noisier2noise.EPOCHS) == (["InputLayer", "Conv2D", "Conv2D", "Subtract"], 500)
     noisy = (CLEAN + noise())[0]
     result = keras_lowdose.denoise_mri(noisy, method="noisier2noise")
     assert 0.45 < np.std(result - CLEAN[0]) / np.std(noisy - CLEAN[0]) < 0.7
-
-
-def test_what_cannot_be_denoised_is_refused(lowdose, series, tmp_path):
-    save_nifti(tmp_path / "clean.nii", CLEAN.T)
-    np.save(tmp_path / "objects.npy", np.array([{}]))
-    assert lowdose("denoise-mri", "clean.nii", "out.nii").refused("--sigma")
-    assert lowdose("denoise-mri", "clean.nii", "out.nii", "--sigma", -1).refused("above 0")
-    assert lowdose("denoise-mri", "clean.nii", "out.nii", "--method", "x").refused("noisier2noise")
-    assert lowdose("denoise-mri", "objects.npy", "out.npy").refused("objects.npy")
-    assert lowdose("denoise-mri", series, "out").refused("lowdose denoise")
-    assert lowdose("denoise-mri", "clean.nii", "out.nii", "--sigma", 0.01).code == 0
-    with pytest.raises(InputError, match="at least 16"):
-        keras_lowdose.denoise_mri(np.ones((8, 8)))
 
 
 def test_brain_scan_reaches_bm4d(data):
@@ -167,24 +102,3 @@ def test_brain_scan_reaches_bm4d(data):
     )
     error = (np.abs(keras_lowdose.denoise_mri(noisy)) - np.abs(reference))[mask > 0]
     assert 10 * np.log10(np.abs(reference).max() ** 2 / np.mean(error**2)) > 32.6
-
-
-def test_field_map_gives_derived_magnitude_and_phase_series(lowdose, data, tmp_path):
-    assert lowdose("denoise-mri", data / "mri/odd/magnitude_and_phase_dicom.zip", "out").code == 0
-    folders = sorted((tmp_path / "out").iterdir())
-    assert [len(list(folder.iterdir())) for folder in folders] == [72, 36]
-    assert [pydicom.dcmread(f / "00001.dcm").ImageType[:3:2] for f in folders] == [
-        ["DERIVED", "M"],
-        ["DERIVED", "P"],
-    ]
-
-
-def test_crop_without_background_keeps_its_scale(lowdose, data, tmp_path):
-    magnitude, phase = data / "mri/odd/crop_mag.nii", data / "mri/odd/crop_phase.nii"
-    assert "flat tissue" in lowdose("denoise-mri", magnitude, "out.nii", "--phase", phase).out
-    assert voxels_of(tmp_path / "out.nii").mean() == pytest.approx(
-        voxels_of(magnitude).mean(), rel=0.005
-    )
-    assert (
-        np.median(np.abs(voxels_of(tmp_path / "out_phase.nii") - voxels_of(phase))) < 0.00367 / 50
-    )

@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from .. import __version__
 from ..core import limits
+from ..core.defaults import check_blend
 from ..core.errors import InputError
 from ..core.progress import Progress, silent
 from ..core.types import Array
@@ -26,46 +27,68 @@ MAX_VOXELS = 2**26
 
 @dataclass(frozen=True)
 class Settings:
-    """`sigma` is the noise of one real channel of one repeat, in the scan's own units."""
+    """`sigma` is the noise of one real channel of one repeat, in the scan's own units.
+
+    `blend` is the share of the denoised image. Without `remove_floor` the means are kept, as
+    they must be in a quantitative map such as ADC or T1.
+    """
 
     method: str = DEFAULT_METHOD
     sigma: float | None = None
     average: bool = False
     seed: int = 0
+    blend: float = 1.0
+    remove_floor: bool = True
 
     def __post_init__(self) -> None:
+        check_blend(self.blend)
         if self.method not in _MODULE_OF_METHOD:
             raise InputError(
                 f"The method is {' or '.join(_MODULE_OF_METHOD)}; got {self.method!r}."
             )
         if self.sigma is not None and not 0 < self.sigma < math.inf:
-            raise InputError(f"--sigma must be above 0; got {self.sigma}.")
+            raise InputError(f"`sigma=` must be above 0; got {self.sigma}.")
 
     @property
     def derivation(self) -> Derivation:
         done = "Averaged and denoised" if self.average else "Denoised"
-        text = f"{done} by keras-lowdose {__version__}, method {self.method}. Research use only."
+        how = f"method {self.method}, blend {self.blend:g}"
+        text = f"{done} by keras-lowdose {__version__}, {how}. Research use only."
         return Derivation("denoised", text)
 
 
 @dataclass(frozen=True)
 class NoiseFound:
-    """What was measured in one volume. `snr` is the mean signal in the object over `sigma`."""
+    """What was measured in one volume. `snr` is the mean signal in the object over `sigma`.
+
+    `neighbours` is the correlation across slices, rows and columns. `coils` is the number whose
+    noise floor was removed, or None if none was. `source` and `coils_source` say how σ and the
+    coils were found, and follow the word "from".
+    """
 
     sigma: float
     sigma_range: tuple[float, float]
     snr: float
     neighbours: list[float]
     source: str
+    coils: float | None = None
+    coils_source: str = "no sign of a noise floor"
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """[volume, slice, row, column]. `before` is the input or, after averaging, its mean."""
+    """[volume, slice, row, column]. `before` is the input or, after averaging, its mean.
+
+    `sigma` is the noise of one real channel of `before`, in its units, and 0 where it is
+    masked. `with_floor` is `after` before the noise floor was removed, and so is what another
+    repeat of a magnitude can judge. `noise` has an entry for each volume that went in.
+    """
 
     before: Array
     after: Array
     noise: list[NoiseFound]
+    sigma: Array
+    with_floor: Array
 
 
 def denoise_mri(
@@ -75,21 +98,24 @@ def denoise_mri(
     method: str = DEFAULT_METHOD,
     average: bool = False,
     seed: int = 0,
+    blend: float = 1.0,
+    remove_floor: bool = True,
+    progress: Progress = silent,
 ) -> ScanOrArray:
     """Denoise a `Scan`, or a complex or magnitude array of 2 to 4 axes.
 
     An array's repeats lie on its first or last axis, whichever is shorter, and its slices on the
     shortest of the others. `average` combines the repeats, and so removes that axis.
     """
-    settings = Settings(method, sigma, average, seed)
+    settings = Settings(method, sigma, average, seed, blend, remove_floor)
     if not isinstance(scan, Scan):
-        return denoise_array(np.asarray(scan), settings, "The array")[0]
+        return denoise_array(np.asarray(scan), settings, "The array", progress)[0]
     if scan.source.modality == "CT":
         raise InputError(f"{scan.source.name} is CT. Use `denoise`.")
     if scan.source.components != {"magnitude"}:
         raise InputError(f"{scan.source.name} is not a magnitude. Use `denoise_mri_files`.")
     volumes = scan.values.reshape(-1, *scan.values.shape[-3:])
-    after = denoise_volumes(volumes, settings, scan.source.name).after
+    after = denoise_volumes(volumes, settings, scan.source.name, progress).after
     values = after[0] if len(after) == 1 else after
     padding = np.zeros(values.shape, bool)
     return replace(scan, values=values, padding=padding, derivation=settings.derivation)
@@ -137,22 +163,25 @@ def denoise_volumes(
 
     given = settings.sigma and settings.sigma / unit
     noises = [_noise_of(*pair, given, name) for pair in zip(scaled, valid, strict=True)]
-    found = [
-        _summary(*trio, unit) for trio in zip(noises, scaled, valid, strict=True) if trio[2].any()
-    ]
+    found = [_summary(*trio, unit) for trio in zip(noises, scaled, valid, strict=True)]
     sigma = floor_sigma = np.stack([noise.sigma for noise in noises])
     if settings.average and len(volumes) > 1:
-        scaled, sigma, floor_sigma = _average(scaled, valid, sigma)
+        scaled, sigma, floor_sigma = average_repeats(scaled, valid, sigma, name)
         valid = valid.any(axis=0, keepdims=True)
         volumes = np.where(valid, scaled * unit, volumes[:1])
 
     _fill_holes(scaled, ~np.isfinite(volumes))
-    method = import_module(f".{_MODULE_OF_METHOD[settings.method]}", __package__)
+    method = import_module(f".methods.{_MODULE_OF_METHOD[settings.method]}", __package__)
     correlation = Correlation.mean([noise.correlation for noise in noises])
     after = method.denoise(scaled / sigma, valid, correlation, settings.seed, progress) * sigma
-    if is_magnitude:
+    with_floor = after
+    if is_magnitude and settings.remove_floor:
         after = remove_floor(after, floor_sigma)
-    return Result(volumes, np.where(valid, after * unit, volumes), found)
+
+    def finished(denoised: Array) -> Array:
+        return np.where(valid, (scaled + settings.blend * (denoised - scaled)) * unit, volumes)
+
+    return Result(volumes, finished(after), found, sigma * unit * valid, finished(with_floor))
 
 
 def _noise_of(volume: Array, valid: Array, given: float | None, name: str) -> Noise:
@@ -171,6 +200,8 @@ def _noise_of(volume: Array, valid: Array, given: float | None, name: str) -> No
 
 
 def _summary(noise: Noise, volume: Array, valid: Array, unit: float) -> NoiseFound:
+    if not valid.any():
+        return NoiseFound(0.0, (0.0, 0.0), 0.0, [0.0] * 3, "an empty volume")
     sigmas, magnitude = noise.sigma[valid], np.abs(volume)
     sigma = float(np.sqrt(np.mean(sigmas**2)))
     smooth = ndimage.uniform_filter(magnitude, (1, 5, 5))[valid]
@@ -180,7 +211,9 @@ def _summary(noise: Noise, volume: Array, valid: Array, unit: float) -> NoiseFou
     return NoiseFound(sigma * unit, (low, high), float(signal) / sigma, neighbours, noise.source)
 
 
-def _average(volumes: Array, valid: Array, sigma: Array) -> tuple[Array, Array, Array]:
+def average_repeats(
+    volumes: Array, valid: Array, sigma: Array, name: str
+) -> tuple[Array, Array, Array]:
     """The mean with the quieter repeats counting more, its σ, and the σ of its Rician floor."""
     if np.iscomplexobj(volumes):  # repeats drift in phase, and would cancel
         drift = np.angle([np.vdot(volumes[0], volume) for volume in volumes])
