@@ -10,6 +10,8 @@ from rich import progress as bars
 from rich.console import Console
 
 from ..core.progress import Progress
+from ..core.tables import Table, printable
+from .flags import in_flags
 
 if TYPE_CHECKING:
     from ..scans.discover import Found
@@ -22,13 +24,14 @@ _LOG_LINE_SECONDS = 60
 _SKIPPED_LISTED = 50
 
 
-def printable(text: str) -> str:
-    """Names from files may hold line breaks and terminal escapes; show those as escapes."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def say(text: str) -> None:
-    stdout.print(printable(text))
+    stdout.print(printable(in_flags(text)))
+
+
+def show(*tables: Table) -> None:
+    """Print tables, such as `*result.tables()`, with a blank line after each."""
+    for table in tables:
+        stdout.print(f"{in_flags(str(table))}\n")
 
 
 def list_skipped(skipped: list[tuple[str, str]]) -> None:
@@ -58,7 +61,7 @@ def progress_bar() -> Iterator[Progress]:
     display = bars.Progress(*columns, console=stderr, transient=True, refresh_per_second=4)
     bar, logged = display.add_task("Starting", total=None), time.monotonic()
 
-    def show(task: str, done: float) -> None:
+    def report(task: str, done: float) -> None:
         nonlocal logged
         current = display.tasks[0]
         if current.description != task or done < current.completed:
@@ -70,6 +73,6 @@ def progress_bar() -> Iterator[Progress]:
 
     if stderr.is_terminal:
         with display:
-            yield show
+            yield report
     else:
-        yield show
+        yield report

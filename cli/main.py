@@ -14,7 +14,9 @@ import typer
 
 from .. import __version__
 from ..core.errors import InputError
-from .console import Notes, printable, stderr
+from ..core.tables import printable
+from .console import Notes, stderr
+from .flags import in_flags
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -23,6 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+_STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 _COMMANDS = "demo denoise denoise_mri view study serve train simulate evaluate export info"
 for name in _COMMANDS.split():
     if find_spec(f".{name}", __package__):
@@ -56,7 +59,9 @@ def main() -> None:
     gc.set_threshold(200_000, 20, 20)
     atexit.register(gc.freeze)  # and once more on the way out
     # Leave as on Ctrl-C, through the code that removes unfinished output.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="lowdose")
     except InputError as error:
@@ -69,5 +74,5 @@ def main() -> None:
 
 
 def _fail(message: str) -> NoReturn:
-    stderr.print(f"Error: {printable(message)}")
+    stderr.print(f"Error: {printable(in_flags(message))}")
     sys.exit(1)

@@ -5,13 +5,45 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ..core.defaults import DEFAULT_BLEND
+from ..core.threads import set_threads
+
 Source = Annotated[
     Path, Argument(metavar="IN", help="A DICOM folder, zip or file, or a NIfTI file.")
 ]
 Out = Annotated[
     Path, Argument(metavar="OUT", help="NIfTI if it ends in .nii or .nii.gz, else a DICOM folder.")
 ]
-Model = Annotated[Path | None, Option(help="A model folder. Default: the shipped model.")]
+Model = Annotated[
+    Path | None, Option(metavar="M", help="A model folder or .onnx file. Default: `shipped`.")
+]
+TrainedModel = Annotated[
+    Path | None, Option(metavar="M", help="A model folder. Default: `shipped`.")
+]
+Blend = Annotated[
+    float | None,
+    Option(
+        metavar="B",
+        help=f"The denoised image's share, 0 to 1. Default: {DEFAULT_BLEND}, or an .onnx file's.",
+    ),
+]
+NoiseHu = Annotated[
+    float | None,
+    Option(metavar="N", help="Pick each series' blend so that N HU of soft-tissue noise is left."),
+]
+Mirror = Annotated[
+    bool, Option("--mirror", help="Write one result for each scan, at its path under IN.")
+]
+Json = Annotated[Path | None, Option(metavar="F.json", help="Also save the figures.")]
+Threads = Annotated[
+    int | None,
+    Option(
+        metavar="N",
+        callback=set_threads,
+        help="Compute on at most N threads. Default: every core that this process may use.",
+    ),
+]
+"""Takes effect as it is parsed, so a command only declares it."""
 Stages = Annotated[int | None, Option(metavar="K", help="Use only the first K stages.")]
 Preview = Annotated[
     Path | None, Option(metavar="P.png", help="Also save before, after and the removed noise.")

@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "InputError": "core.errors",
+    "set_threads": "core.threads",
     "Scan": "scans.series",
     "read": "scans.io",
     "write": "scans.io",
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from .cascade.model import build_cascade as build_cascade
     from .cascade.model import load_model as load_model
     from .core.errors import InputError as InputError
+    from .core.threads import set_threads as set_threads
     from .evaluation.evaluate import evaluate as evaluate
     from .inference.denoise import denoise as denoise
     from .inference.files import denoise_files as denoise_files

@@ -5,7 +5,11 @@ import platform
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+
+from .errors import Unavailable
+from .threads import usable_cores
 
 
 @contextmanager
@@ -29,15 +33,70 @@ def muted_stderr() -> Iterator[None]:
             os.close(original)
 
 
+@contextmanager
+def own_keras_settings() -> Iterator[None]:
+    """Keras's defaults, which our layers assume, with the user's put back afterwards.
+
+    Decorate whatever builds, loads or traces a model: `@own_keras_settings()`.
+    """
+    config = keras.config
+    theirs = config.image_data_format(), config.floatx(), config.dtype_policy()
+
+    def apply(data_format: str, floatx: str, policy: object) -> None:
+        config.set_image_data_format(data_format)
+        config.set_floatx(floatx)
+        config.set_dtype_policy(policy)
+
+    apply("channels_last", "float32", "float32")
+    try:
+        yield
+    finally:
+        apply(*theirs)
+
+
+@contextmanager
+def _tensorflow_as_backend() -> Iterator[None]:
+    """Keras reads the variable as it loads. The user's child processes still get their own."""
+    if (
+        "keras" in sys.modules
+        and (loaded := sys.modules["keras"].backend.backend()) != "tensorflow"
+    ):
+        raise Unavailable(
+            f"Keras is loaded with the {loaded} backend, and this needs tensorflow. Set "
+            "KERAS_BACKEND=tensorflow before importing keras, or use a separate process."
+        )
+    theirs = os.environ.get("KERAS_BACKEND")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    try:
+        yield
+    finally:
+        del os.environ["KERAS_BACKEND"]
+        os.environ.update({"KERAS_BACKEND": theirs} if theirs else {})
+
+
+def _limit_threads() -> None:
+    """TensorFlow knows neither a CPU quota nor `set_threads`. A count given to it directly wins."""
+    pools = tf.config.threading
+    if pools.get_intra_op_parallelism_threads() or "TF_NUM_INTRAOP_THREADS" in os.environ:
+        return
+    with suppress(RuntimeError):  # it has run already, so its pools are fixed
+        pools.set_intra_op_parallelism_threads(usable_cores())
+
+
+if not (find_spec("tensorflow") and find_spec("keras")):
+    raise Unavailable(
+        "This needs TensorFlow, which the light install leaves out. "
+        "Add it with: pip install tensorflow keras tf2onnx"
+    )
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 if platform.machine() == "x86_64":  # TensorFlow leaves it off on AVX2, which also gains by it
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-os.environ["KERAS_BACKEND"] = "tensorflow"
-with muted_stderr():
+with _tensorflow_as_backend(), muted_stderr():
     import keras
     import tensorflow as tf
 
     tf.config.list_physical_devices()
 tf.get_logger().setLevel("ERROR")
+_limit_threads()
 
-__all__ = ["keras", "muted_stderr", "tf"]
+__all__ = ["keras", "muted_stderr", "own_keras_settings", "tf"]

@@ -4,16 +4,39 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from numbers import Integral
 from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from .errors import InputError
 
 A = TypeVar("A")
 B = TypeVar("B")
 
+_chosen: int | None = None
+
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """How many threads may compute at once: see `set_threads`."""
+    from joblib import cpu_count  # it knows the affinity mask and a container's CPU quota
+
+    return min(_chosen, cpu_count()) if _chosen else int(cpu_count())
+
+
+def set_threads(threads: int | None) -> None:
+    """Compute on at most this many threads from now on, in the whole process.
+
+    None means every core that the process may use, within a container's CPU quota.
+    TensorFlow's pools are fixed once it has run, so call this before training or MRI.
+    """
+    global _chosen
+    if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
+        raise InputError(f"`threads=` is a whole number of 1 or more; got {threads!r}.")
+    _chosen = threads and int(threads)
+    if threads or "OMP_NUM_THREADS" not in os.environ:
+        threadpool_limits(usable_cores())
+        os.environ["OMP_NUM_THREADS"] = str(usable_cores())  # for libraries that load later
 
 
 def map_ahead(work: Callable[[A], B], items: Iterable[A], workers: int) -> Iterator[B]:

@@ -1,0 +1,85 @@
+"""The base of what functions return: typed fields that also read as a dict, JSON or a table."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from .tables import Table
+
+
+class Result(Mapping[str, Any]):
+    """For a frozen dataclass. A field declared with `repr=False` is an attribute only."""
+
+    def __iter__(self) -> Iterator[str]:
+        return (field.name for field in dataclasses.fields(self) if field.repr)  # type: ignore[arg-type]
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in iter(self):
+            raise KeyError(key)
+        return getattr(self, key)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Only what JSON can hold: paths become text, and NaN and infinity become None."""
+        return {key: plain(value) for key, value in self.items()}
+
+    def to_json(self, **leading: Any) -> str:
+        """`leading` fields come before the result's own."""
+        return json.dumps(leading | self.to_dict(), indent=1) + "\n"
+
+    def tables(self) -> list[Table]:
+        """A table for each field that lists results, then one of the other fields."""
+        lists = {key: value for key, value in self.items() if _lists_results(value)}
+        tables = [table_of(rows, key) for key, rows in lists.items()]
+        others = [[key, cell(value)] for key, value in self.items() if key not in lists]
+        return [*tables, Table("", "", [], others)] if others else tables
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.tables()))
+
+    def _repr_html_(self) -> str:
+        return "".join(table._repr_html_() for table in self.tables())
+
+
+def table_of(rows: Sequence[Mapping[str, Any]], title: str = "", note: str = "") -> Table:
+    """One line for each of `rows`, with the first one's keys as the header."""
+    header = list(rows[0]) if rows else []
+    return Table(title, note, header, [[cell(row[key]) for key in header] for row in rows])
+
+
+def plain(value: Any) -> Any:
+    """`value` in the types that JSON has."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Result):
+        return value.to_dict()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, PurePath) else value
+
+
+def cell(value: Any) -> str:
+    """`value` as a table shows it."""
+    value = plain(value)
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {cell(item)}" for key, item in value.items()) or "-"
+    if isinstance(value, list):
+        return ", ".join(map(cell, value)) or "-"
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return "-" if value is None else str(value)
+
+
+def _lists_results(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Result)
