@@ -8,15 +8,16 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 from ..core.errors import InputError
 from ..core.staging import STAMP, check_output, staged
 from ..core.types import Array
-from .hounsfield import SOFT_TISSUE_WINDOW_HU
+from .hounsfield import PADDING_BELOW_HU
+from .windows import CT_WINDOWS_HU, Window, ct_window_name, inside_ct, removed_window
 
-Panel = tuple[str, Array, tuple[float, float]]
+Panel = tuple[str, Array, Window]
 """A title, an image, and the values shown as black and as white."""
 
 _SIDE, _TITLE_HEIGHT = 512, 28
 
 
-def grey(values: Array, window: tuple[float, float]) -> Image.Image:
+def grey(values: Array, window: Window) -> Image.Image:
     low, high = window
     shade = np.nan_to_num((values - low) / ((high - low) or 1)).clip(0, 1)
     return Image.fromarray(np.rint(255 * shade).astype(np.uint8))
@@ -35,12 +36,18 @@ def side_by_side(panels: list[Panel], spacing_mm: tuple[float, float]) -> Image.
 
 
 def ct_preview(before_hu: Array, after_hu: Array, spacing_mm: tuple[float, float]) -> Image.Image:
-    low, high = window = SOFT_TISSUE_WINDOW_HU
-    reach = (high - low) / 2
+    """One slice in the window that suits it, and what was removed scaled to its own spread."""
+    before_hu, after_hu = (
+        np.where(hu > PADDING_BELOW_HU, hu, np.nan) for hu in (before_hu, after_hu)
+    )
+    name = ct_window_name(before_hu)
+    low, high = window = CT_WINDOWS_HU[name]
+    removed_hu = before_hu - after_hu
+    _, reach = narrow = removed_window(removed_hu, inside_ct(before_hu))
     panels = [
-        (f"Before ({low:g} to {high:g} HU)", before_hu, window),
+        (f"Before ({name.lower()}: {low:g} to {high:g} HU)", before_hu, window),
         ("After", after_hu, window),
-        (f"Removed ({-reach:g} to {reach:g} HU)", before_hu - after_hu, (-reach, reach)),
+        (f"Removed ({-reach:g} to {reach:g} HU)", np.nan_to_num(removed_hu), narrow),
     ]
     return side_by_side(panels, spacing_mm)
 
