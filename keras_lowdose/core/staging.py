@@ -6,14 +6,167 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
+from .earlier import Listing, check_replaceable, listing
 from .errors import InputError
+from .locks import EARLIER, LOCK, PARTIAL_SUFFIX, locked, real_path
+from .overlap import check_apart
+from .seals import seal_result
+from .types import StrPath
 
-PARTIAL_SUFFIX = ".lowdose-partial"
+__all__ = ["PARTIAL_SUFFIX", "STAMP", "Outputs", "check_apart", "claim", "locked", "replacing"]
+
 STAMP = "keras-lowdose:result"
-"""Written near the start of every file that we make, so that we know it again."""
+"""Says in a header who wrote the file. Copies of the header say so too; the seal is the proof."""
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """One result in the making. `found` lists what lay under each of its names at the start."""
+
+    out: Path
+    target: Path
+    is_folder: bool
+    holder: Path
+    found: dict[str, Listing]
+
+    @property
+    def draft(self) -> Path:
+        return self.holder / self.out.name
+
+    def drafts(self) -> list[Path]:
+        """All that was written, with the named output last: it appears only once the rest has."""
+        written = [path for path in self.holder.iterdir() if path.name not in (LOCK, EARLIER)]
+        return sorted(written, key=lambda path: path == self.draft)
+
+    def home_of(self, draft: Path) -> Path:
+        return self.target if draft == self.draft else self.target.with_name(draft.name)
+
+
+class Outputs:
+    """Everything that one run writes. Each method checks and locks a path, and gives its draft."""
+
+    def __init__(self, inputs: list[Path], overwrite: bool, locks: ExitStack) -> None:
+        self._inputs, self._overwrite, self._locks = inputs, overwrite, locks
+        self._claims: list[_Claim] = []
+        self._targets: list[Path] = []
+
+    def file(self, out: StrPath, *, beside: Iterable[str] = ()) -> Path:
+        """`beside` names files that belong to it; write those at `draft.with_name(name)`."""
+        return self._claim(Path(out), list(beside), self._overwrite, folder=False)
+
+    def folder(self, out: StrPath) -> Path:
+        """Make the draft with `mkdir(exist_ok=True)`: a report inside it may have done so."""
+        return self._claim(Path(out), [], self._overwrite, folder=True)
+
+    def report(self, out: StrPath | None, suffix: str) -> Path | None:
+        """A preview, JSON file or page, which replaces an earlier one without `overwrite`.
+
+        It may lie inside a folder that was claimed before it.
+        """
+        if out is None:
+            return None
+        if Path(out).suffix.lower() != suffix:
+            raise InputError(f"{out} must end in {suffix}.")
+        return self._claim(Path(out), [], overwrite=True, folder=False)
+
+    def _claim(self, out: Path, beside: list[str], overwrite: bool, folder: bool) -> Path:
+        target = real_path(out)
+        out = target if out.name in ("", "..") else out
+        paths = [out, *map(target.with_name, beside)]
+        for path in paths:
+            check_apart(path, self._inputs)
+            if any(taken.is_relative_to(real_path(path)) for taken in self._targets):
+                raise InputError(f"{path} is, or holds, another output. Give it a name of its own.")
+            _check_kind(path, folder)
+        self._targets += map(real_path, paths)
+        for claim in self._claims:
+            if target.is_relative_to(claim.target):
+                return self._inside(claim, out, target)
+        holder = self._locks.enter_context(locked(out))
+        tops = [target if out.is_symlink() else out, *paths[1:]]
+        found = {path.name: listing(top) for path, top in zip(paths, tops, strict=True)}
+        check_replaceable(tops, overwrite)
+        self._claims.append(_Claim(out, target, folder, holder, found))
+        return self._claims[-1].draft
+
+    def _inside(self, claim: _Claim, out: Path, target: Path) -> Path:
+        if not claim.is_folder:
+            raise InputError(f"{out} lies inside the file {claim.out}. Give it a name of its own.")
+        draft = claim.draft / target.relative_to(claim.target)
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        return draft
+
+    def _place(self) -> None:
+        """Move every draft into place, or none."""
+        moves = [(claim, draft) for claim in self._claims for draft in claim.drafts()]
+        for claim in self._claims:
+            seal_result(claim.drafts())
+        for claim, draft in moves:
+            _set_aside(claim, draft)
+        with ExitStack() as undo:
+            for claim, draft in moves:
+                draft.rename(claim.home_of(draft))
+                undo.callback(claim.home_of(draft).rename, draft)
+            undo.pop_all()
+
+
+@contextmanager
+def claim(*, inputs: Iterable[StrPath], overwrite: bool = False) -> Iterator[Outputs]:
+    """Claim a run's outputs before its work; they appear together if the block succeeds.
+
+    `inputs` is every path that the run reads. A draft that is never written replaces nothing.
+    """
+    with ExitStack() as locks:
+        outputs = Outputs([Path(path) for path in inputs], overwrite, locks)
+        yield outputs
+        outputs._place()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft that replaces a working file of our own, such as a checkpoint, in one step."""
+    with locked(path) as holder:
+        yield holder / path.name
+        (holder / path.name).replace(path)
+
+
+def _check_kind(out: Path, folder: bool) -> None:
+    target = real_path(out)
+    if not target.exists():
+        return
+    if not (target.is_dir() if folder else target.is_file()):
+        raise InputError(f"{out} exists and is not a {'folder' if folder else 'file'}.")
+    if os.path.ismount(target) or Path.cwd().is_relative_to(target):
+        raise InputError(f"{out} is in use and cannot be replaced. Name a new folder inside it.")
+
+
+def _set_aside(claim: _Claim, draft: Path) -> None:
+    """Clear the draft's place. The lock's release puts back whatever is not then replaced.
+
+    It is compared once it has been moved, when nothing can be added under its name any more.
+    """
+    home = claim.home_of(draft)
+    if not os.path.lexists(home):
+        return
+    aside = claim.holder / EARLIER / home.name
+    aside.parent.mkdir(exist_ok=True)
+    home.rename(aside)
+    before = claim.found.get(draft.name, {})
+    for place, state in listing(aside).items():
+        if before.get(place) != state:
+            raise InputError(
+                f"{home / place} was added or changed during the run, so nothing is replaced. "
+                "Move it, or write elsewhere."
+            )
+    if aside.is_dir() == draft.is_dir():  # whoever restricted it meant the result too
+        shutil.copymode(aside, draft)
+
+
+# What follows goes once its callers use `claim`.
 _STAMPED_SUFFIXES = {".dcm", ".nii", ".gz", ".png", ".json", ".html", ".onnx"}
 _FILE_BROWSER_LITTER = {".DS_Store", "Thumbs.db"}
 
@@ -74,6 +227,8 @@ def staged(out: Path, *, replace_folder: bool = True) -> Iterator[Path]:
     draft, earlier = holder / f"draft{''.join(out.suffixes[-2:])}", holder / "earlier"
     try:
         yield draft
+        if draft.suffix != ".npy":
+            seal_result([draft])
         target.parent.mkdir(parents=True, exist_ok=True)
         if replace_folder and draft.is_dir() and target.is_dir():
             target.rename(earlier)
