@@ -16,7 +16,7 @@ def command(
     """Print a model's card: its recipe, data, scores and limits."""
     from ..inference.denoiser import Denoiser
 
-    for line in _lines(Denoiser(model).card):
+    for line in _lines(Denoiser(model).card.to_dict()):
         say(line)
 
 
@@ -25,5 +25,5 @@ def _lines(fields: dict[str, Any], indent: str = "") -> Iterator[str]:
         if isinstance(value, dict) and value:
             yield f"{indent}{key}:"
             yield from _lines(value, indent + "  ")
-        elif value != {} and key != "generator":
+        elif value not in ({}, None) and key != "generator":
             yield f"{indent}{key}: {value}"

@@ -72,21 +72,52 @@ class KeepCoarse(keras.layers.Layer):
 
 
 @_saveable
-class EdgePad(keras.layers.Layer):
-    """Repeat the edge pixels to round each side up to `multiple`, and add margins."""
+class BoxBlur(keras.layers.Layer):
+    """The mean over a square of `size` pixels, or over the part of it that is in the image."""
 
-    def __init__(self, multiple: int, before: int = 0, after: int = 0, **kwargs: Any) -> None:
+    def __init__(self, size: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.size = size
+
+    def call(self, images: Tensor, training: bool = False) -> Tensor:
+        rows, columns = images.shape[1:3]
+        if not (training and rows and columns):
+            return tf.nn.avg_pool2d(images, self.size, 1, "SAME")
+        # TensorFlow pools one channel slowly. On a training patch two products do the same.
+        down, across = (self._averaging(side) for side in (rows, columns))
+        return tf.einsum("ia,najc->nijc", down, tf.einsum("jb,nabc->najc", across, images))
+
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        return shape
+
+    def _averaging(self, side: int) -> Tensor:
+        places = np.arange(side)
+        within = np.abs(places[:, None] - places) <= self.size // 2
+        return (within / within.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+@_saveable
+class EdgePad(keras.layers.Layer):
+    """Repeat edge pixels to round each side up to `multiple` and `smallest`, and add margins."""
+
+    def __init__(
+        self, multiple: int, before: int = 0, after: int = 0, smallest: int = 0, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.multiple, self.before, self.after = multiple, before, after
+        self.smallest = smallest
 
     def call(self, images: Tensor) -> Tensor:
         for axis in (1, 2):
             known = images.shape[axis]
-            if known and self.before == self.after == known % self.multiple == 0:
+            fits = known and known >= self.smallest and known % self.multiple == 0
+            if fits and self.before == self.after == 0:
                 continue
             size = known or tf.shape(images)[axis]
             # tf.truncatediv is one ONNX Div; floor division of integers needs several.
             rounded = tf.truncatediv(size + self.multiple - 1, self.multiple) * self.multiple
+            if self.smallest:
+                rounded = tf.maximum(rounded, self.smallest)
             source = tf.range(-self.before, rounded + self.after)
             source = tf.cast(source, tf.float32)
             source = tf.maximum(tf.minimum(source, tf.cast(size - 1, tf.float32)), 0.0)

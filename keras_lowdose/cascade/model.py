@@ -1,51 +1,76 @@
 """Stages joined into one functional model, from HU to HU."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from ..core.backend import keras
+from ..core.backend import keras, own_keras_settings
 from ..core.errors import InputError, first_line
 from ..core.types import StrPath
 from ..models.folder import INPUT_NAME, KERAS_FILE, OUTPUT_NAME, ModelFolder, stage_output_name
-from ..models.recipe import Recipe, load_recipe
-from .layers import FromHounsfield, KeepCoarse, ToHounsfield
-from .stages import build_stage
+from ..models.recipe import NEWEST, Recipe, load_recipe
+from .layers import BoxBlur, FromHounsfield, KeepCoarse, Tensor, ToHounsfield
+from .stages import OwnStage, build_stages
+
+layers = keras.layers
 
 
-def build_cascade(recipe: str | Path | Recipe = "default") -> keras.Model:
+@own_keras_settings()
+def build_cascade(
+    recipe: str | Path | Recipe = NEWEST, *, stage: OwnStage | None = None
+) -> keras.Model:
     """An untrained cascade: float32 [batch, height, width, 1] in HU, in and out, unblended.
 
-    Its stages are the layers `stage1`, `stage2` and so on.
+    Its stages are the layers `stage1`, `stage2` and so on. `stage` replaces the recipe's network.
     """
     recipe = load_recipe(recipe)
-    return join_stages([build_stage(recipe, k + 1) for k in range(recipe.stages)], recipe)
+    return join_stages(build_stages(recipe, own=stage), recipe)
 
 
+def run_stages(
+    stages: Mapping[int, Callable[[Tensor], Tensor]], images: Mapping[int, Tensor], recipe: Recipe
+) -> dict[int, Tensor]:
+    """The cascade's forward pass: `images`, and the output of each of `stages` by its number.
+
+    Image 0 is the input. All are [batch, height, width, 1] in network units.
+    """
+    images = dict(images)
+    for k, residue_of in stages.items():
+        seen = [images[earlier] for earlier in recipe.stack_of(k)]
+        stack = layers.Concatenate(name=f"stage{k}_bypass")(seen) if k > 1 else seen[0]
+        images[k] = layers.Subtract(name=f"stage{k}_estimate")([images[k - 1], residue_of(stack)])
+    return images
+
+
+def restore_coarse(noisy: Tensor, estimate: Tensor, recipe: Recipe, name: str) -> Tensor:
+    """Put back the coarse part of what the stages removed, as far as the recipe asks."""
+    if recipe.keep_coarse_px:
+        passes = recipe.keep_coarse_passes
+        keep = KeepCoarse(recipe.keep_coarse_px, passes, name=f"{name}_keep_coarse")
+        estimate = keep([noisy, estimate])
+    if recipe.keep_mean_px:
+        drift = layers.Subtract(name=f"{name}_removed")([noisy, estimate])
+        for turn in (1, 2):  # one box alone lets a fifth of some finer noise through
+            drift = BoxBlur(recipe.keep_mean_px, name=f"{name}_drift{turn}")(drift)
+        estimate = layers.Add(name=f"{name}_keep_mean")([estimate, drift])
+    return estimate
+
+
+@own_keras_settings()
 def join_stages(
     stages: list[keras.Model], recipe: Recipe, blend: float = 1.0, *, every_stage: bool = False
 ) -> keras.Model:
     """With `every_stage`, the outputs of the earlier stages follow the final one."""
     hu = keras.Input((None, None, 1), name=INPUT_NAME)
-    images = [FromHounsfield(name="from_hu")(hu)]
-    for stage in stages:
-        earlier = images if stage.input.shape[-1] == len(images) else [images[0], images[-1]]
-        stack = earlier[0]
-        if len(earlier) > 1:
-            stack = keras.layers.Concatenate(name=f"{stage.name}_bypass")(list(earlier))
-        residue = stage(stack)
-        images.append(keras.layers.Subtract(name=f"{stage.name}_estimate")([images[-1], residue]))
+    seen = FromHounsfield(name="from_hu")(hu)
+    images = run_stages(dict(enumerate(stages, start=1)), {0: seen}, recipe)
 
     names = {len(stages): OUTPUT_NAME}
     if every_stage:
         names |= {k: stage_output_name(k) for k in range(1, len(stages))}
     outputs = []
     for k, name in names.items():
-        estimate = images[k]
-        if recipe.keep_coarse_px:
-            keep = KeepCoarse(
-                recipe.keep_coarse_px, recipe.keep_coarse_passes, name=f"stage{k}_keep_coarse"
-            )
-            estimate = keep([images[0], estimate])
-        outputs.append(ToHounsfield(blend, name=name)([hu, images[0], estimate]))
+        estimate = restore_coarse(seen, images[k], recipe, f"stage{k}")
+        outputs.append(ToHounsfield(blend, name=name)([hu, seen, estimate]))
     return keras.Model(hu, outputs if len(outputs) > 1 else outputs[0], name="cascade")
 
 
@@ -53,10 +78,17 @@ def stages_of(cascade: keras.Model) -> list[keras.Model]:
     return [layer for layer in cascade.layers if isinstance(layer, keras.Model)]
 
 
+@own_keras_settings()
 def load_model(model: StrPath | None = None) -> keras.Model:
     """The Keras cascade in a model folder, by default the shipped one. See `build_cascade`."""
-    path = ModelFolder.open(model).file(KERAS_FILE)
+    folder = ModelFolder.open(model)
+    path = folder.file(KERAS_FILE)
     try:
         return keras.saving.load_model(path, compile=False)
     except Exception as error:  # Keras, zipfile and h5py each have their own kinds
+        if folder.card.recipe.network == "custom" and isinstance(error, TypeError):
+            raise InputError(
+                f"{path} has layers of your own that Keras does not know here. In Python, "
+                "import the module that registers them first."
+            ) from error
         raise InputError(f"{path} is damaged ({first_line(error)}). Copy it again.") from error

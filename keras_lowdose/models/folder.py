@@ -1,14 +1,12 @@
-"""A model folder's layout and card, and the names inside exported graphs."""
+"""A model folder's layout, and the names inside exported graphs."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from ..core.errors import InputError, first_line
+from ..core.errors import InputError
 from ..core.types import StrPath
+from .card import Card, parse_card
 
-FORMAT_VERSION = 1
 KERAS_FILE, ONNX_FILE, CARD_FILE = "model.keras", "model.onnx", "card.json"
 HISTORY_FILE, PLOT_FILE = "history.csv", "history.png"
 SHIPPED = Path(__file__).parents[1] / "weights"
@@ -26,41 +24,32 @@ def check_stages(stages: int | None, available: int) -> int:
     return stages or available
 
 
-def parse_card(text: str | bytes, name: str) -> dict[str, Any]:
-    try:
-        card: dict[str, Any] = json.loads(text)
-        if card["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{name} has format version {card['format_version']}, and this release reads up "
-                f"to {FORMAT_VERSION}. Upgrade keras-lowdose."
-            )
-        if not (isinstance(card["name"], str) and isinstance(card["recipe"]["stages"], int)):
-            raise TypeError("a field has the wrong type")
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
-        raise InputError(f"{name} is not a model card ({cause}). Copy the model again.") from error
-    return card
-
-
 @dataclass(frozen=True)
 class ModelFolder:
     path: Path
-    card: dict[str, Any]
+    card: Card
 
     @classmethod
     def open(cls, model: StrPath | None = None) -> "ModelFolder":
-        path = SHIPPED if model is None else Path(model)
+        """None and the word `shipped` name the shipped model; write `./shipped` for a folder."""
+        path = model_path(model)
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path of the model.")
-        card = cls(path, {}).file(CARD_FILE)
+        card = _file_in(path, CARD_FILE)
         return cls(path, parse_card(card.read_bytes(), str(card)))
 
     def file(self, name: str) -> Path:
-        if not (self.path / name).is_file():
-            raise InputError(
-                f"{self.path} is not a whole model folder: it has no {name}. "
-                "Name a folder that `lowdose train` wrote."
-            )
-        return self.path / name
+        return _file_in(self.path, name)
+
+
+def model_path(model: StrPath | None) -> Path:
+    return SHIPPED if model in (None, "shipped") else Path(model or "")
+
+
+def _file_in(folder: Path, name: str) -> Path:
+    if not (folder / name).is_file():
+        raise InputError(
+            f"{folder} is not a whole model folder: it has no {name}. "
+            "Name a folder that `train()` wrote."
+        )
+    return folder / name

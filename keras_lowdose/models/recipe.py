@@ -10,15 +10,27 @@ from ..core.errors import InputError, first_line
 
 _PRESET_FOLDER = Path(__file__).with_name("presets")
 PRESETS = sorted(path.stem for path in _PRESET_FOLDER.glob("*.toml"))
+"""A preset never changes, since users' files inherit from it. A better one gets a new number."""
+NEWEST = "ct1"
+_FIRST = "ct1"
+"""What the name `default` stands for, and the base of a file that names none."""
 _MAX_FILE_BYTES = 2**20
+_OF_THE_MODEL = {
+    *("network", "stages", "width", "first_width", "depth", "stack", "residue_init"),
+    *("keep_coarse_px", "keep_coarse_passes", "keep_mean_px"),
+    *("target", "loss", "contrast_weight"),
+}
 
 
 class Recipe(BaseModel):
-    """docs/recipes.md describes each field. The values of the named recipes are in presets/."""
+    """docs/recipes.md describes each field. The values of the named recipes are in presets/.
+
+    A field's default is what releases did before it existed, so stored recipes keep their meaning.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
-    network: Literal["cnn", "unet", "mlp"]
+    network: Literal["bands", "unet", "cnn", "mlp", "redcnn", "custom"]
     stages: int = Field(ge=1, le=32)
     width: int = Field(ge=1, le=1024)
     first_width: int = Field(default=1024, ge=1, le=1024)
@@ -27,6 +39,7 @@ class Recipe(BaseModel):
     residue_init: Literal["xavier", "zeros"]
     keep_coarse_px: float = Field(default=0.0, ge=0, le=16)
     keep_coarse_passes: int = Field(default=1, ge=1, le=4)
+    keep_mean_px: int = Field(default=0, ge=0, le=31)
 
     patch_size: int = Field(ge=4, le=512)
     patches_per_slice: Annotated[int, Field(ge=1, le=10_000)] | Literal["unlimited"]
@@ -38,7 +51,9 @@ class Recipe(BaseModel):
     optimizer: Literal["adam", "muon"] = "adam"
     adam_beta2: float = Field(gt=0, lt=1)
     weight_penalty: float = Field(ge=0)
-    loss: Literal["l2", "rms"]
+    target: Literal["full_dose", "noise_free"] = "full_dose"
+    loss: Literal["l2", "rms", "relative_rms"]
+    contrast_weight: float = Field(default=0.0, ge=0)
     precision: Literal["auto", "float32"]
 
     dose: float = Field(ge=0.01, lt=1)
@@ -46,7 +61,15 @@ class Recipe(BaseModel):
     validation_share: float = Field(ge=0, lt=1)
 
     @model_validator(mode="after")
-    def _check_mlp(self) -> Self:
+    def _check_together(self) -> Self:
+        if self.network == "redcnn" and self.depth != 5:
+            raise ValueError('a redcnn has a depth of 5; try base = "redcnn"')
+        if self.keep_mean_px and self.keep_mean_px % 2 == 0:
+            raise ValueError(f"keep_mean_px must be odd or 0; got {self.keep_mean_px}")
+        if self.contrast_weight and (self.loss != "relative_rms" or self.patch_size < 32):
+            raise ValueError(
+                'a contrast_weight needs loss = "relative_rms" and a patch_size of at least 32'
+            )
         if self.network == "mlp" and self.patch_size > 32:
             raise ValueError('an mlp needs a patch_size of at most 32; try base = "mlp"')
         return self
@@ -58,6 +81,18 @@ class Recipe(BaseModel):
         widths = [self.width_of(stage) for stage in range(1, self.stages + 1)]
         return self.network, widths, self.depth, self.stack, patch
 
+    def for_model(self, model: "Recipe") -> "Recipe":
+        """This recipe's schedule and data, for fine-tuning a model of another architecture.
+
+        What the model was trained towards comes along with its layers: another aim would undo it.
+        """
+        if self.architecture == model.architecture:
+            return self
+        kept = model.model_dump(include=_OF_THE_MODEL)
+        if "mlp" in (self.network, model.network):
+            kept["patch_size"] = model.patch_size
+        return load_recipe(self, **kept)
+
     def width_of(self, stage: int) -> int:
         """`first_width` narrows stage 1 where others follow it."""
         return min(self.first_width, self.width) if stage == 1 < self.stages else self.width
@@ -67,7 +102,7 @@ class Recipe(BaseModel):
         return list(range(stage)) if self.stack == "all" else sorted({0, stage - 1})
 
 
-def load_recipe(recipe: "str | Path | Recipe" = "default", **changes: Any) -> Recipe:
+def load_recipe(recipe: "str | Path | Recipe" = NEWEST, **changes: Any) -> Recipe:
     """A recipe by name or from a TOML file, with `changes` on top."""
     if isinstance(recipe, Recipe):
         return parse_recipe(recipe.model_dump() | changes, "The recipe")
@@ -89,7 +124,12 @@ def parse_recipe(fields: Any, name: str) -> Recipe:
         raise InputError(f"{name}: {cause}.") from error
 
 
+def is_preset_name(name: object) -> bool:
+    return name in (*PRESETS, "default")
+
+
 def _fields(recipe: str | Path) -> dict[str, Any]:
+    recipe = _FIRST if recipe == "default" else recipe
     is_preset = recipe in PRESETS
     path = _PRESET_FOLDER / f"{recipe}.toml" if is_preset else Path(recipe)
     if not path.is_file():
@@ -98,7 +138,7 @@ def _fields(recipe: str | Path) -> dict[str, Any]:
     base = fields.pop("base", None if is_preset else "default")
     if base is None:
         return fields
-    if base not in PRESETS:
+    if not is_preset_name(base):
         raise InputError(f"{recipe}: base = {base!r} is not one of {', '.join(PRESETS)}.")
     return _fields(base) | fields
 

@@ -7,8 +7,8 @@ from typing import Any
 from .. import __version__
 from ..core.errors import InputError
 from ..core.staging import STAMP
-from ..models.folder import FORMAT_VERSION
-from ..models.recipe import PRESETS, Recipe, read_toml
+from ..models.card import FORMAT_VERSION
+from ..models.recipe import Recipe, is_preset_name, read_toml
 
 
 def new_card(name: str, command: str, recipe: Recipe, notes_file: Path | None) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def command_line(
     for option, values in paths.items():
         for count, value in enumerate((v for v in values if v is not None), start=1):
             shown = option.upper() + (f"_{count}" if len(values) > 1 else "")
-            is_ours = isinstance(value, str) and value in (*PRESETS, "shipped")
+            is_ours = isinstance(value, str) and (is_preset_name(value) or value == "shipped")
             if is_ours or (record_paths and isinstance(value, str | Path)):
                 shown = Path(value).name if Path(value).is_absolute() else Path(value).as_posix()
             words += [f"--{option}", shown]

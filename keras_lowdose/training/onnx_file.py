@@ -3,6 +3,7 @@
 import json
 import logging
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import onnx
 from .. import __version__
 from ..cascade.model import stages_of
 from ..core.backend import keras, muted_stderr, tf
+from ..core.results import plain
 from ..core.staging import STAMP
 from ..inference.denoiser import onnxruntime, open_session
 from ..models.folder import INPUT_NAME
@@ -24,7 +26,7 @@ IR_VERSION = 8
 def write_onnx(
     cascade: keras.Model,
     path: Path,
-    card: dict[str, Any],
+    card: Mapping[str, Any],
     *,
     blend: float | None,
     size: Size = None,
@@ -42,7 +44,7 @@ def write_onnx(
         "units": "HU",
         "layout": "[batch, height, width, 1], as DICOM stores an axial slice",
         "stages": str(len(stages_of(cascade))),
-        "card": json.dumps(card),
+        "card": json.dumps(plain(card)),
     }
     onnx.helper.set_model_props(model, metadata | ({} if blend is None else {"blend": str(blend)}))
     onnx.checker.check_model(model)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..cascade.layers import Tensor
-from ..cascade.stages import estimate_patches
+from ..cascade.stages import patch_residue
 from ..core.backend import keras, tf
 from ..models.recipe import Recipe
 from ..models.units import HU_PER_UNIT
@@ -58,7 +58,7 @@ def patch_losses(
     total = 0.0
     for k in phase.stages:
         stack = tf.concat([images[earlier] for earlier in recipe.stack_of(k)], axis=-1)
-        images[k] = estimate_patches(stages[k - 1], stack, recipe)
+        images[k] = images[k - 1] - patch_residue(stages[k - 1], recipe, stack)
         squares = tf.square(images[k] - images[TARGET])
         if recipe.loss == "l2":
             loss = tf.reduce_sum(squares, [1, 2, 3]) / 2

@@ -14,7 +14,7 @@ from ..core.staging import check_output, is_stamped, staged
 from ..core.types import StrPath
 from ..models import folder as layout
 from ..models.folder import ModelFolder
-from ..models.recipe import Recipe, load_recipe, parse_recipe
+from ..models.recipe import Recipe, load_recipe
 from ..scans.pairs import Sources, as_list, find_pairs, paths_of
 from .command import command_line, new_card
 from .history import write_plot, write_table
@@ -85,7 +85,9 @@ def train(
     with training_run(pairs, chosen, out, inputs, options) as trained:
         if trained is None:
             return None
-        card |= trained.card_fields | ({"initialised_from": parent.card} if parent else {})
+        card |= trained.card_fields | (
+            {"initialised_from": parent.card.to_dict()} if parent else {}
+        )
         # Hours have passed, and `out` may have come to hold something else.
         check_output(out, overwrite=overwrite, folder=True, is_result=_is_model_file)
         _write_folder(trained, chosen, card, out)
@@ -93,7 +95,7 @@ def train(
 
 
 def _choose_recipe(recipe: str | Path | Recipe | None, parent: ModelFolder | None) -> Recipe:
-    inherited = parent and parse_recipe(parent.card["recipe"], f"The card of {parent.path}")
+    inherited = parent and parent.card.recipe
     chosen = load_recipe(recipe or inherited or "default")
     if inherited and inherited.architecture != chosen.architecture:
         raise InputError(

@@ -1,0 +1,87 @@
+"""The published networks: the paper's CNN and perceptron, and RED-CNN."""
+
+from typing import Any
+
+from ..core.backend import keras
+from ..models.recipe import Recipe
+from .layers import AveragePatches, CropLike, EdgePad, Tensor
+
+layers = keras.layers
+
+_MLP_STRIDE = 3
+_REDCNN_KERNEL = 5
+
+
+def conv(width: int, name: str, policy: str, size: int = 3, **options: Any) -> keras.Layer:
+    return layers.Conv2D(width, size, name=name, dtype=policy, **{"padding": "same", **options})
+
+
+def last_conv(width: int, recipe: Recipe, name: str, size: int = 3, **options: Any) -> keras.Layer:
+    initializer = "glorot_uniform" if recipe.residue_init == "xavier" else "zeros"
+    return conv(width, name, "float32", size, kernel_initializer=initializer, **options)
+
+
+def cnn(stack: Tensor, recipe: Recipe, name: str, policy: str) -> Tensor:
+    x = conv(recipe.width, f"{name}_head", policy, activation="relu")(stack)
+    for block in (f"{name}_block{index}" for index in range(recipe.depth)):
+        x = conv(recipe.width, f"{block}_conv", policy)(x)
+        x = layers.BatchNormalization(momentum=0.9, name=f"{block}_bn", dtype=policy)(x)
+        x = layers.ReLU(name=f"{block}_relu", dtype=policy)(x)
+    return last_conv(1, recipe, f"{name}_residue")(x)
+
+
+def mlp(stack: Tensor, recipe: Recipe, name: str, policy: str) -> Tensor:
+    """A perceptron on every third patch. Its dense layers are convolutions over the image."""
+    size, stride = recipe.patch_size, _MLP_STRIDE
+    patch = keras.Input(stack.shape[1:], name=f"{name}_patch")
+    options = {"activation": "relu", "padding": "valid"}
+    x = conv(recipe.width, f"{name}_hidden0", policy, size, strides=stride, **options)(patch)
+    for index in range(1, recipe.depth):
+        x = conv(recipe.width, f"{name}_hidden{index}", policy, 1, **options)(x)
+    x = last_conv(size**2, recipe, f"{name}_pixels", 1)(x)
+    perceptron = keras.Model(patch, x, name=f"{name}_perceptron")
+
+    margin = (size - 1) // stride * stride
+    x = perceptron(EdgePad(stride, margin, size - stride, name=f"{name}_pad")(stack))
+    x = AveragePatches(size, stride, name=f"{name}_average")(x)
+    x = CropLike(name=f"{name}_crop")([x, stack])
+    return layers.Subtract(name=f"{name}_residue")([stack[..., -1:], x])
+
+
+def redcnn(stack: Tensor, recipe: Recipe, name: str, policy: str) -> Tensor:
+    """Five unpadded convolutions and five transposed ones, with a shortcut around every two.
+
+    The outermost shortcut is the cascade's own subtraction. The ReLU after it, which keeps the
+    image above air, is left to the cascade's clamp to the slice's range.
+    """
+    size, grow = _REDCNN_KERNEL, _REDCNN_KERNEL - 1
+    x = EdgePad(1, smallest=5 * grow + 1, name=f"{name}_pad")(stack)
+    encoded = {}
+    for level in range(1, 6):
+        x = conv(
+            recipe.width,
+            f"{name}_encode{level}",
+            policy,
+            size,
+            padding="valid",
+            kernel_initializer=_narrow_normal(),
+        )(x)
+        x = encoded[level] = layers.ReLU(name=f"{name}_encode{level}_relu", dtype=policy)(x)
+    for level in range(4, 0, -1):
+        block = f"{name}_decode{level}"
+        x = layers.Conv2DTranspose(
+            recipe.width, size, name=block, dtype=policy, kernel_initializer=_narrow_normal()
+        )(x)
+        if level % 2 == 0:
+            x = layers.Add(name=f"{block}_shortcut", dtype=policy)([x, encoded[level]])
+        x = layers.ReLU(name=f"{block}_relu", dtype=policy)(x)
+    start = "zeros" if recipe.residue_init == "zeros" else _narrow_normal()
+    x = layers.Conv2DTranspose(
+        1, size, name=f"{name}_decode0", dtype="float32", kernel_initializer=start
+    )(x)
+    return CropLike(name=f"{name}_residue")([x, stack])
+
+
+def _narrow_normal() -> keras.Initializer:
+    """A new one for each layer: a shared initializer would give them all the same values."""
+    return keras.initializers.RandomNormal(0, 0.01)
