@@ -19,7 +19,7 @@ from ..scans.preview import check_preview, save_beside
 from ..scans.series import Series
 from .denoise import DEFAULT_METHOD, NoiseFound, Result, Settings, check_size, denoise_volumes
 from .npy import denoise_npy
-from .phase import PhaseScale
+from .phase_units import PhaseScale, masked_phase
 from .preview import mri_preview
 from .stacks import Stack, Volume, group_volumes, stacks_of
 
@@ -139,7 +139,8 @@ def _denoise_group(
             result = denoise_volumes(values + 1j * others, settings, name, progress)
             parts = [result.after.real, result.after.imag]
         else:
-            scale = PhaseScale.of(others, second.series.name)
+            known = np.where(masked_phase(others), np.nan, others)
+            scale = PhaseScale.of(known, values, second.series.name)
             result = denoise_volumes(values * scale.to_unit(others), settings, name, progress)
             kept, count = np.isfinite(result.after) & (result.after != 0), len(result.after)
             parts = [

@@ -1,0 +1,97 @@
+"""Repeats of one scan: their average, and what they say of a result."""
+
+import numpy as np
+from scipy import fft, ndimage
+
+from ..core.errors import InputError
+from ..core.types import Array
+from .likeness import in_tissue, why_not_repeats
+
+_DRIFT_PASSES = ((7.0, 4), (7.0, 4), (3.0, 12), (3.0, 12), (1.5, 16), (1.5, 16))
+"""A width in pixels, and how many times its own noise's power a drift of that width must have.
+
+Following less certain drift would line up the noise too, which then no longer averages out.
+"""
+
+
+def average_repeats(
+    volumes: Array, valid: Array, sigma: Array, name: str
+) -> tuple[Array, Array, Array]:
+    """The mean with the quieter repeats counting more, its σ, and the σ of its noise floor.
+
+    All are [volume, slice, row, column]; `volumes` are 0 off `valid`. The phase is the first's.
+    """
+    volumes = without_drift(volumes)
+    if difference := why_not_repeats(volumes, valid, sigma):
+        raise InputError(
+            f"{name} does not hold repeats of one scan: {difference}. Averaging would mix them; "
+            "leave out `average=True`, or give only the repeats."
+        )
+    weights = (valid | ~valid.any(axis=0)) / sigma**2
+    total = weights.sum(axis=0, keepdims=True)
+    mean, floor_sigma = (np.sum(weights * x, axis=0) / total for x in (volumes, sigma))
+    return mean, total**-0.5, floor_sigma
+
+
+def without_drift(volumes: Array) -> Array:
+    """Complex repeats, each turned to the phase of those before it. Magnitudes need nothing."""
+    if not np.iscomplexobj(volumes):
+        return volumes
+    aligned, so_far = volumes.copy(), volumes[0].copy()
+    for volume in aligned[1:]:
+        for image, reference in zip(volume, so_far, strict=True):
+            image *= _drift(image * reference.conj()).conj()
+        so_far += volume
+    return aligned
+
+
+def _drift(product: Array) -> Array:
+    """The phase of one slice times the conjugate of another, as finely as their noise allows."""
+    # A ramp too steep to smooth shows as the peak of the spectrum, here read to half a cycle.
+    rows, columns = product.shape
+    spectrum = np.abs(fft.fft2(product, (2 * rows, 2 * columns)))
+    down, across = np.unravel_index(spectrum.argmax(), spectrum.shape)
+    ramp = np.add.outer(down * np.arange(rows) / rows, across * np.arange(columns) / columns)
+    drift = np.exp(1j * np.pi * ramp)
+    drift *= np.exp(1j * np.angle(np.vdot(drift, product)))
+    for width_px, sure in _DRIFT_PASSES:
+        rest = product * drift.conj()
+        local = ndimage.gaussian_filter(rest, width_px)
+        angle = np.angle(local)
+        scatter = (rest * np.exp(-1j * angle)).imag ** 2
+        noise = ndimage.gaussian_filter(scatter, width_px) / (4 * np.pi * width_px**2)
+        evidence = np.abs(local) ** 2 * np.minimum(angle**2, 1) + np.finfo(float).tiny
+        trust = 1 - np.minimum(sure * noise, evidence) / evidence
+        drift *= np.exp(1j * trust * angle)
+    return drift
+
+
+def gain_by_repeats_db(volumes: Array, denoised: Array, sigma: Array) -> list[float | None]:
+    """For each denoised volume, how much closer it came to the mean of the other repeats.
+
+    That mean has noise of its own, which is in both distances and is taken off. `denoised` is
+    the first few of `volumes`, still with any noise floor, and `sigma` is each volume's level.
+    None stands where the other repeats are too noisy to show what error is left.
+    """
+    valid = np.isfinite(volumes) & (volumes != 0)
+    everywhere = valid.all(axis=0)
+    volumes = np.where(everywhere, volumes, 0)
+    if not everywhere.any():
+        return [None] * len(denoised)
+    aligned = without_drift(volumes)
+    total = aligned.sum(axis=0)
+    tissue = everywhere & in_tissue(ndimage.gaussian_filter(np.abs(total), 2, axes=(1, 2)))
+
+    gains: list[float | None] = []
+    for index, result in enumerate(denoised):
+        turn = aligned[index][tissue] / volumes[index][tissue]
+        own, count = aligned[index][tissue], len(volumes) - 1
+        others = (total[tissue] - own) / count
+        before, after = (np.abs(x - others) ** 2 for x in (own, result[tissue] * turn))
+        others_variance = np.sum(np.delete(sigma, index) ** 2) / count**2
+        share = others_variance / (others_variance + sigma[index] ** 2)
+        left = after - share * before
+        is_clear = left.mean() > 3 * left.std() / np.sqrt(left.size)
+        gain = 10 * np.log10((1 - share) * before.mean() / left.mean()) if is_clear else None
+        gains.append(None if gain is None else float(gain))
+    return gains
