@@ -15,6 +15,8 @@ _HOMES = {
     "read": "scans.io",
     "write": "scans.io",
     "denoise": "inference.denoise",
+    "measure_noise": "inference.denoise",
+    "Denoiser": "inference.denoiser",
     "denoise_files": "inference.files",
     "denoise_mri": "mri.denoise",
     "denoise_mri_files": "mri.files",
@@ -37,6 +39,8 @@ if TYPE_CHECKING:
     from .core.threads import set_threads as set_threads
     from .evaluation.evaluate import evaluate as evaluate
     from .inference.denoise import denoise as denoise
+    from .inference.denoise import measure_noise as measure_noise
+    from .inference.denoiser import Denoiser as Denoiser
     from .inference.files import denoise_files as denoise_files
     from .models.recipe import Recipe as Recipe
     from .models.recipe import load_recipe as load_recipe

@@ -1,35 +1,53 @@
-"""Denoise CT: a scan or an array in memory."""
+"""Denoise CT in memory."""
 
-from .. import __version__
-from ..core.threads import map_ahead
-from ..core.types import StrPath
-from ..scans.in_memory import ScanOrArray, ct_slices, gather
+import warnings
+from typing import Any
+
+from ..core.progress import Progress, silent, tracked
+from ..scans.in_memory import as_scan, ct_series, gather
 from ..scans.series import Derivation
-from .denoiser import Denoiser
+from .denoiser import Denoiser, Model
+from .noise import flattest, sampled_indices, soft_tissue_regions
+from .series import SeriesRun
 
 
 def denoise(
-    scan: ScanOrArray,
-    model: StrPath | None = None,
+    scan: Any,
+    model: Model = None,
     *,
     blend: float | None = None,
+    noise_hu: float | None = None,
     stages: int | None = None,
     assume_hu: bool = False,
-) -> ScanOrArray:
-    """Denoise a `Scan`, or an array [..., row, column] in HU that lies as DICOM stores a slice.
+    progress: Progress = silent,
+) -> Any:
+    """Denoise a `Scan`, a nibabel image, or an array [..., row, column] in HU, as the same kind.
 
-    `model` is a model folder or an exported .onnx file. `blend` is the share of the denoised
-    image, from 0 to 1: by default 0.7, or what an exported file has built in.
+    A path gives a `Scan`. An array lies as DICOM stores a slice. `model` is a model folder, an
+    exported .onnx file, a `Denoiser` or a Keras model. `blend` is the share of the denoised image,
+    from 0 to 1: by default 0.7, or what an exported file has built in. In its place, `noise_hu`
+    is the soft-tissue noise to leave; a warning says so if that cannot be reached.
     """
-    denoiser = Denoiser(model, blend, stages)
-    slices = map_ahead(denoiser, ct_slices(scan, assume_hu), denoiser.workers)
-    return gather(slices, scan, derivation_of(denoiser))
+    given: Any = as_scan(scan)
+    series = ct_series(given, assume_hu)
+    denoiser = Denoiser(model, blend, stages, min(len(series), 4), noise_hu=noise_hu)
+    run = SeriesRun(series, denoiser, measure=denoiser.noise_hu is not None)
+    slices = tracked(run.slices(), len(series), "Denoising", progress)
+    denoised = gather(slices, given, run.derivation)
+    if note := run.outcome().note:
+        warnings.warn(f"{series.name}: {note}.", stacklevel=2)
+    return denoised
+
+
+def measure_noise(scan: Any, *, assume_hu: bool = False) -> float | None:
+    """The standard deviation in flat soft tissue, in HU, or None where there is none."""
+    series = ct_series(as_scan(scan), assume_hu)
+    regions = flattest(
+        soft_tissue_regions(series.read(index), series.planes[index].spacing_mm)
+        for index in sampled_indices(len(series))
+    )
+    return None if regions is None else regions.noise_hu()
 
 
 def derivation_of(denoiser: Denoiser) -> Derivation:
-    return Derivation(
-        "denoised",
-        f"Denoised by keras-lowdose {__version__}, model {denoiser.card['name'][:200]} "
-        f"({denoiser.digest}), {denoiser.stages} stage(s), blend {denoiser.blend:g}. "
-        "Research use only.",
-    )
+    return denoiser.derivation

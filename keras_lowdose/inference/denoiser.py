@@ -1,124 +1,134 @@
-"""A cascade under ONNX Runtime, ready to take slices."""
+"""A loaded model and a strength, ready to take slices."""
 
-import hashlib
+import copy
 import os
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from math import inf
+from numbers import Real
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from .. import __version__
 from ..core.defaults import DEFAULT_BLEND, check_blend
-from ..core.errors import InputError, first_line
-from ..core.threads import usable_cores
-from ..core.types import Array, StrPath
-from ..models.folder import (
-    INPUT_NAME,
-    ONNX_FILE,
-    OUTPUT_NAME,
-    ModelFolder,
-    check_stages,
-    parse_card,
-    stage_output_name,
-)
+from ..core.errors import InputError
+from ..core.threads import map_ahead, usable_cores
+from ..core.types import Image, StrPath
 from ..scans.hounsfield import AIR_HU, measured
-from ..scans.series import Slice
+from ..scans.series import Derivation, Slice
+from .networks import KerasModel, KerasNetwork, Network, OnnxNetwork, is_large
+from .runtime import onnxruntime, open_session  # noqa: F401
 
-# ONNX Runtime reads this as it loads; without it, its official builds send usage events.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-import onnxruntime
+T = TypeVar("T")
+Model: TypeAlias = "StrPath | Denoiser | KerasModel | None"
+"""A model folder, an exported .onnx file, a loaded model, or None or "shipped"."""
 
-onnxruntime.disable_telemetry_events()
-
-_GPU_PROVIDERS: dict[str, dict[str, str]] = {
-    # TF32 keeps ten bits of each value, which is whole HU in bone.
-    "CUDAExecutionProvider": {"use_tf32": "0"},
-    "MIGraphXExecutionProvider": {},
-    "DmlExecutionProvider": {},
-}
-_MAX_WORKERS = 4
-
-
-def open_session(graph: bytes, threads: int = 0, *, gpu: bool = True) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    installed = onnxruntime.get_available_providers() if gpu else []
-    providers = [(name, values) for name, values in _GPU_PROVIDERS.items() if name in installed]
-    return onnxruntime.InferenceSession(graph, options, [*providers, "CPUExecutionProvider"])
+_WIDEST_HU = 1e6
+"""Keeps float32 finite inside the network."""
 
 
 class Denoiser:
-    """Runs a model folder or an exported .onnx file; `workers` threads may call it at once.
+    """A loaded CT model. `workers` threads may call it at once.
 
     An exported file has its blend built in. That is the default, and another `blend` replaces it.
+    With `noise_hu`, whatever denoises a series picks the blend for it.
     """
 
     def __init__(
         self,
-        model: StrPath | None = None,
+        model: Model = None,
         blend: float | None = None,
         stages: int | None = None,
-        workers: int = _MAX_WORKERS,
+        workers: int = 4,
+        *,
+        noise_hu: float | None = None,
     ) -> None:
-        folder = None if model and Path(model).is_file() else ModelFolder.open(model)
-        self.path = folder.file(ONNX_FILE) if folder else Path(model or "")
-        graph = self.path.read_bytes()
-        self.digest = hashlib.sha256(graph).hexdigest()[:8]
-        # Whole slices side by side keep the cores busier than one slice split among them.
-        self.workers = min(usable_cores(), workers)
-        self._open(graph)
-        metadata = self._session.get_modelmeta().custom_metadata_map
-        if not {"card", "stages"} <= metadata.keys():
-            raise InputError(f"{self.path} was not exported by keras-lowdose: it has no card.")
-        self.card = folder.card if folder else parse_card(metadata["card"], str(self.path))
-        self._built_in = float(metadata.get("blend", 1))
-        default = self._built_in if "blend" in metadata else DEFAULT_BLEND
-        self.blend = check_blend(default if blend is None else blend)
-        if self.blend and not self._built_in:
+        _check_strength(blend, noise_hu)
+        if isinstance(model, Denoiser) and blend is None and noise_hu is None:
+            blend, noise_hu = model.blend, model.noise_hu
+        network = _open(model, stages, min(usable_cores(), workers))
+        self._network: Network = network
+        self.workers = min(usable_cores(), workers, network.max_workers)
+        self.path, self.card, self.digest = network.path, network.card, network.digest
+        self.stages, self.has_stage_outputs = network.stages, network.has_stage_outputs
+        self.device = network.device
+        built_in = network.built_in_blend
+        default = DEFAULT_BLEND if built_in is None else built_in
+        self.blend: float = check_blend(default if blend is None else blend)
+        self.noise_hu: float | None = noise_hu
+        if built_in == 0 and (self.blend or noise_hu):
             raise InputError(f"{self.path} was exported with a blend of 0, so it cannot denoise.")
-        self.stages = check_stages(stages, int(metadata["stages"]))
-        self._output = OUTPUT_NAME
-        self.has_stage_outputs = len(self._session.get_outputs()) > 1
-        if self.stages < int(metadata["stages"]):
-            self._cut(graph)
-        if self._session.get_providers()[0] in _GPU_PROVIDERS:
-            self.workers = 1
 
-    def __call__(self, piece: Slice) -> Array:
+    def __repr__(self) -> str:
+        strength = f"noise_hu={self.noise_hu:g}" if self.noise_hu else f"blend={self.blend:g}"
+        return f"<Denoiser {self._network.name!r}, {strength}, on {self.device}>"
+
+    def __call__(self, piece: Slice) -> Image:
         """The slice's denoised values. Padding and NaN come back exactly as they were."""
-        size = self._session.get_inputs()[0].shape[1:3]
-        if isinstance(size[0], int) and tuple(size) != piece.values.shape:
-            raise InputError(
-                f"{self.path} takes only {size[0]}x{size[1]} slices; got "
-                f"{'x'.join(map(str, piece.values.shape))}. Export it without --size."
-            )
+        return piece.values + self.change(piece) if self.blend else piece.values
+
+    def change(self, piece: Slice) -> Image:
+        """What denoising adds to a slice, in HU as float32: 0 where nothing was measured."""
         if not self.blend:
-            return piece.values
-        inside = measured(piece)
-        hu = np.where(inside, piece.values, np.fmin(piece.values, AIR_HU)).clip(-1e6, 1e6)
-        hu = np.ascontiguousarray(hu, np.float32)
-        (denoised,) = self._session.run([self._output], {INPUT_NAME: hu[None, ..., None]})
-        change = (denoised[0, ..., 0] - hu) * (self.blend / self._built_in)
+            return np.zeros(piece.values.shape, np.float32)
+        outside = ~measured(piece)
+        hu = np.empty(piece.values.shape, np.float32)
+        np.clip(piece.values, -np.float64(_WIDEST_HU), np.float64(_WIDEST_HU), out=hu)
+        np.fmin(hu, AIR_HU, out=hu, where=outside)
+        change = self._network.run(hu, self.workers) - hu
         if not np.isfinite(change).all():
             raise InputError(f"{self.path} gives NaN for finite input. Copy the model again.")
-        return piece.values + change * inside
+        change *= self.blend / (self._network.built_in_blend or 1)
+        change[outside] = 0
+        return change
 
-    def _open(self, graph: bytes) -> None:
-        try:
-            self._session = open_session(graph, usable_cores() // self.workers)
-        except Exception as error:  # ONNX Runtime's errors derive from Exception alone
-            raise InputError(
-                f"{self.path} is not a usable ONNX model ({first_line(error)}). "
-                "Name a model folder or a file from `lowdose export`."
-            ) from error
+    def at_blend(self, blend: float) -> "Denoiser":
+        """The same loaded model at a fixed strength."""
+        other = copy.copy(self)
+        other.blend, other.noise_hu = check_blend(blend), None
+        return other
 
-    def _cut(self, graph: bytes) -> None:
-        """ONNX Runtime runs every node whichever output is asked for, so drop the later ones."""
-        import onnx.utils
+    def map(self, work: Callable[[int, Slice], T], pieces: Iterable[Slice]) -> Iterator[T]:
+        """`work(index, piece)` in order: ahead on `workers` threads, unless slices are large."""
+        numbered = enumerate(pieces)
+        for index, piece in numbered:
+            if not is_large(piece.values.shape):
+                rest = chain([(index, piece)], numbered)
+                yield from map_ahead(lambda item: work(*item), rest, self.workers)
+                return
+            yield work(index, piece)
 
-        self._output = stage_output_name(self.stages)
-        if not self.has_stage_outputs:
-            raise InputError(f"{self.path} has its stages built in. Export it with --stages.")
-        whole = onnx.utils.Extractor(onnx.load_from_string(graph))
-        self._open(whole.extract_model([INPUT_NAME], [self._output]).SerializeToString())
+    @property
+    def derivation(self) -> Derivation:
+        """Its label tells two strengths apart in a viewer's list of series."""
+        cut = f" {self.stages}-stage" if self.stages < self._network.all_stages else ""
+        return Derivation(
+            f"{100 * self.blend:.4g}%{cut} denoised",
+            f"Denoised by keras-lowdose {__version__}, model {self._network.name[:200]} "
+            f"({self.digest}), {self.stages} stage(s), blend {self.blend:g}. Research use only.",
+        )
+
+
+def _check_strength(blend: float | None, noise_hu: float | None) -> None:
+    if blend is not None and noise_hu is not None:
+        raise InputError("`blend=` and `noise_hu=` both set the strength. Give one of them.")
+    if blend is not None and not isinstance(blend, Real):
+        raise InputError(f"`blend=` is a number from 0 to 1; got {blend!r}.")
+    if noise_hu is not None and not (isinstance(noise_hu, Real) and 0 < noise_hu < inf):
+        raise InputError(f"`noise_hu=` is the noise to leave, in HU above 0; got {noise_hu!r}.")
+
+
+def _open(model: Model, stages: int | None, workers: int) -> Network:
+    if isinstance(model, Denoiser):
+        if stages in (None, model.stages):
+            return model._network
+        model = model._network.source
+    if isinstance(model, KerasModel):
+        return KerasNetwork(model, stages)
+    if model is None or isinstance(model, str | os.PathLike):
+        return OnnxNetwork(model, stages, workers)
+    raise InputError(
+        f"`model=` is a model folder, an .onnx file, a Denoiser or a Keras model; got a "
+        f"{type(model).__name__}."
+    )

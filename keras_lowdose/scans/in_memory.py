@@ -1,27 +1,48 @@
 """A CT scan or array in memory, taken apart into slices and put together again."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..core import limits
 from ..core.errors import InputError
 from ..core.types import Array
+from .array_series import ArraySeries
 from .hounsfield import check_hounsfield
-from .series import Derivation, Scan, Slice
+from .io import read
+from .series import Derivation, Scan, Series, Slice
 
 ScanOrArray = TypeVar("ScanOrArray", Scan, Array)
+
+
+_THINNEST_SLICE_PX = 16
+
+
+def as_scan(given: Any) -> Scan | Array:
+    """A path is read; a `Scan` or an array is what it is."""
+    if isinstance(given, str | os.PathLike):
+        return read(given)
+    return given if isinstance(given, Scan) else np.asarray(given)
+
+
+def ct_series(scan: Scan | Array, assume_hu: bool = False) -> Series:
+    """`ct_slices` with their geometry."""
+    slices = ct_slices(scan, assume_hu)
+    return ArraySeries(slices, "The array", scan.source if isinstance(scan, Scan) else None)
 
 
 def ct_slices(scan: Scan | Array, assume_hu: bool = False) -> list[Slice]:
     """The slices of a CT scan, or of an array [..., row, column] in HU."""
     if isinstance(scan, Scan) and scan.source.modality == "MR":
-        raise InputError(f"{scan.source.name} is MR. Use `denoise_mri`.")
+        raise InputError(f"{scan.source.name} is MR. Use `denoise_mri()`.")
     values = scan.values if isinstance(scan, Scan) else np.asarray(scan)
     if values.ndim < 2 or values.size == 0 or values.dtype.kind not in "iufc":
         raise InputError(f"Expected numbers [..., row, column]; got {values.dtype} {values.shape}.")
+    if not isinstance(scan, Scan):
+        _check_axis_order(values.shape)
     limits.check_matrix("The array", *values.shape[-2:])
     stack = values.reshape(-1, *values.shape[-2:])
     if not (assume_hu or (isinstance(scan, Scan) and scan.source.has_rescale)):
@@ -37,3 +58,22 @@ def gather(slices: Iterable[Array], like: ScanOrArray, derivation: Derivation) -
     for target, image in zip(values.reshape(-1, *values.shape[-2:]), slices, strict=True):
         target[:] = image
     return replace(like, values=values, derivation=derivation) if isinstance(like, Scan) else values
+
+
+def _check_axis_order(shape: tuple[int, ...]) -> None:
+    """Refuse a stack whose last two axes are almost surely not its slices' rows and columns."""
+    *leading, rows, columns = shape
+    if max(leading, default=0) < _THINNEST_SLICE_PX:
+        return
+    slivers = min(rows, columns) < _THINNEST_SLICE_PX or 4 * columns <= min(leading[-1], rows)
+    square_comes_first = shape[0] == shape[1] >= 2 * _THINNEST_SLICE_PX and rows != columns
+    if columns == 1:
+        fix = "Drop the channel axis with `[..., 0]`"
+    elif slivers or square_comes_first:
+        fix = "If it is nibabel's [x, y, slice], pass the image itself, or the array's `.T`"
+    else:
+        return
+    raise InputError(
+        f"An array is [..., row, column], and {shape} looks like another order. {fix}. "
+        f"If these really are slices of {rows} x {columns}, pass them one at a time."
+    )
