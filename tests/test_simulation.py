@@ -49,3 +49,21 @@ def test_simulated_quarter_dose_is_within_15_percent_of_the_real_one(data):
         body = ndimage.binary_fill_holes(ndimage.gaussian_filter(full, 2) > -500)
         simulated = keras_lowdose.simulate(full, spacing_mm=pair.full.planes[1].spacing_mm)
         assert (simulated - full)[body].std() == pytest.approx((low - full)[body].std(), rel=0.15)
+
+
+@pytest.mark.parametrize("noise_hu", [5, 100, 200, 300])
+def test_quarter_dose_doubles_any_noise_and_keeps_the_mean(noise_hu):
+    radius = np.hypot(*np.ogrid[-128:128, -128:128])
+    water, middle = np.where(radius < 110, 0, -1000), radius < 90
+    hu = np.maximum(water + np.random.default_rng(0).normal(0, noise_hu, water.shape), -1024)
+    lower = np.stack([keras_lowdose.simulate(hu, seed=seed) for seed in range(4)])
+    assert lower[:, middle].std() / hu[middle].std() == pytest.approx(2, abs=0.2)
+    assert abs((lower - hu)[:, middle].mean()) < 0.01 * noise_hu
+    assert lower.min() == pytest.approx(-1024, abs=0.01)
+
+
+def test_slice_of_1792_pixels_is_simulated():
+    radius = np.hypot(*np.ogrid[-896:896, -896:896])
+    hu = np.where(radius < 800, 0, -1000) + np.random.default_rng(0).normal(0, 10, radius.shape)
+    lower = keras_lowdose.simulate(hu, spacing_mm=(0.2, 0.2))
+    assert lower[radius < 700].std() == pytest.approx(20, rel=0.15)
