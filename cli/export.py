@@ -7,12 +7,12 @@ from typer import Argument, Option
 from ..core.defaults import DEFAULT_BLEND
 from ..core.errors import InputError
 from .console import progress_bar, say
-from .options import Model, Overwrite, Stages
+from .options import Overwrite, Stages, Threads, TrainedModel
 
 
 def command(
     out: Annotated[Path, Argument(metavar="OUT", help="An .onnx file, or a SavedModel's folder.")],
-    model: Model = None,
+    model: TrainedModel = None,
     format: Annotated[
         str | None, Option(metavar="onnx|savedmodel", help="Default: from OUT's ending.")
     ] = None,
@@ -20,12 +20,13 @@ def command(
     stages: Stages = None,
     size: Annotated[str | None, Option(metavar="HxW", help="Fix height and width.")] = None,
     overwrite: Overwrite = False,
+    threads: Threads = None,
 ) -> None:
     """Export the whole cascade as one graph, from HU to HU."""
     sides = re.fullmatch(r"\s*(\d{1,9})\s*[xX×]\s*(\d{1,9})\s*", size or "")
     if size is not None and not sides:
-        raise InputError(f"--size is height x width, such as 512x512; got {size!r}.")
-    with progress_bar():
+        raise InputError(f"`size=` is height x width, such as 512x512; got {size!r}.")
+    with progress_bar() as progress:
         from ..export import export
 
         exported = export(
@@ -36,5 +37,8 @@ def command(
             stages=stages,
             size=(int(sides[1]), int(sides[2])) if sides else None,
             overwrite=overwrite,
+            progress=progress,
         )
     say(f"Wrote {exported.path}, at most {exported.error_hu:.4f} HU from the Keras model")
+    say(f"To check a runtime, denoise {exported.reference_dicom} in it,")
+    say(f"and compare with {exported.reference_output}")

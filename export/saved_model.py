@@ -1,6 +1,7 @@
 """A Keras cascade -> one version of a SavedModel, in TF Serving's layout."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,13 @@ import numpy as np
 from ..cascade.model import stages_of
 from ..core.backend import keras, tf
 from ..core.errors import InputError
+from ..core.results import plain
 from ..core.types import Array
 from ..models.folder import CARD_FILE, INPUT_NAME, OUTPUT_NAME
 from ..training.agreement import Size, check_agreement, sample_batch
 from .warmup import WARMUP_FILE, write_warmup
 
+EXTRAS_FOLDER = "assets.extra"
 FLOAT_SIGNATURE, INT16_SIGNATURE = "serving_default", "serving_int16"
 # TF Serving's REST API returns a string output as base64 only if its name ends in _bytes.
 BYTES_INPUT, WIDTH_INPUT, BYTES_OUTPUT = "low_dose_bytes", "width", "denoised_bytes"
@@ -27,7 +30,7 @@ def next_version(out: Path) -> Path:
 
 
 def write_saved_model(
-    cascade: keras.Model, path: Path, card: dict[str, Any], *, blend: float, size: Size
+    cascade: keras.Model, path: Path, card: Mapping[str, Any], *, blend: float, size: Size
 ) -> float:
     """Returns the largest difference from `cascade` in HU."""
     # The module tracks TensorFlow's own variables, once each. Tracking the Keras layers instead
@@ -36,10 +39,10 @@ def write_saved_model(
     module.weights = [variable.value for variable in cascade.weights]
     tf.saved_model.save(module, str(path), _signatures(cascade, size))
 
-    extras = path / "assets.extra"
+    extras = path / EXTRAS_FOLDER
     extras.mkdir()
     exported = {"units": "HU", "blend": blend, "stages": len(stages_of(cascade))}
-    (extras / CARD_FILE).write_text(json.dumps(card | {"export": exported}, indent=2))
+    (extras / CARD_FILE).write_text(json.dumps(plain(card) | {"export": exported}, indent=2))
     sample = sample_batch(size or (512, 512), count=1)
     requests = {FLOAT_SIGNATURE: {INPUT_NAME: sample}, INT16_SIGNATURE: _as_bytes(sample)}
     write_warmup(extras / WARMUP_FILE, requests)

@@ -1,0 +1,44 @@
+"""A slice and the answer to it, by which a deployer checks a runtime and the code around it."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pydicom
+
+from ..core.backend import keras
+from ..core.types import Image
+from ..scans.array_series import ArraySeries
+from ..scans.dicom.create import create_ct
+from ..scans.dicom.derive import NewSeries
+from ..scans.series import Derivation, Slice
+from ..training.agreement import Size, sample_batch
+
+REFERENCE_FILES = ("reference.dcm", "reference_input.npy", "reference_output.npy")
+
+_SIZE = (192, 256)
+"""Not square, so that swapped rows and columns cannot pass."""
+_INTERCEPT_HU = -1024
+
+
+def write_reference(cascade: keras.Model, paths: list[Path], size: Size) -> None:
+    """`paths` are in the order of `REFERENCE_FILES`."""
+    dicom, given, expected = paths
+    low_dose_hu = sample_batch(size or _SIZE, count=1)
+    with keras.device("cpu"):
+        denoised_hu = cascade(low_dose_hu).numpy()
+    _write_dicom(low_dose_hu[0, ..., 0], dicom)
+    np.save(given, low_dose_hu)
+    np.save(expected, denoised_hu)
+
+
+def _write_dicom(hu: Image, path: Path) -> None:
+    """Stored as scanners store it, so that a reader which forgets the intercept is found out."""
+    source = ArraySeries([Slice(hu, np.zeros(hu.shape, bool))], "reference")
+    series = NewSeries(Derivation("reference", "A made-up slice for checking an exported model."))
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        create_ct([hu], source, Path(folder), series)
+        dataset = pydicom.dcmread(next(Path(folder).iterdir()))
+    dataset.RescaleIntercept = _INTERCEPT_HU
+    dataset.PixelData = (hu - _INTERCEPT_HU).astype("<i2").tobytes()
+    dataset.save_as(path)
