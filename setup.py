@@ -1,3 +1,9 @@
-from setuptools import setup
+from setuptools import find_packages, setup
 
-setup()
+setup(
+    packages=[
+        *find_packages(include=["keras_lowdose*"]),
+        "keras_lowdose.cli",
+        "keras_lowdose.export",
+    ]
+)
