@@ -2,8 +2,8 @@
 
 import atexit
 import gc
+import io
 import logging
-import signal
 import sys
 import warnings
 from importlib import import_module
@@ -13,10 +13,11 @@ from typing import Annotated, NoReturn
 import typer
 
 from .. import __version__
-from ..core.errors import InputError
+from ..core.errors import InputError, first_line, is_out_of_memory
 from ..core.tables import printable
 from .console import Notes, stderr
 from .flags import in_flags
+from .stopping import stoppable
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -25,7 +26,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 _COMMANDS = "demo denoise denoise_mri view study serve train simulate evaluate export info"
 for name in _COMMANDS.split():
     if find_spec(f".{name}", __package__):
@@ -58,19 +58,24 @@ def main() -> None:
     # Importing TensorFlow makes a million objects, which the default would scan over and over.
     gc.set_threshold(200_000, 20, 20)
     atexit.register(gc.freeze)  # and once more on the way out
-    # Leave as on Ctrl-C, through the code that removes unfinished output.
-    for number in _STOP_SIGNALS:
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, lambda number, _: sys.exit(128 + number))
+    for stream in (sys.stdout, sys.stderr):  # a Windows pipe has no σ, and names can hold anything
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="lowdose")
-    except InputError as error:
-        _fail(str(error))
-    except OSError as error:
-        cause = (error.strerror or str(error)).splitlines()[0]
-        _fail(f"{error.filename}: {cause}." if error.filename else f"{cause}.")
-    except MemoryError:
-        _fail("There is not enough memory for this input. Split it into smaller parts.")
+        with stoppable():
+            app(prog_name="lowdose")
+    except Exception as error:
+        if is_out_of_memory(error):
+            _fail(
+                "There is not enough memory. Close other programs, or use smaller inputs or "
+                "fewer `threads=`."
+            )
+        if isinstance(error, InputError):
+            _fail(str(error))
+        if isinstance(error, OSError):
+            cause = error.strerror or first_line(error)
+            _fail(f"{error.filename}: {cause}." if error.filename else f"{cause}.")
+        raise
 
 
 def _fail(message: str) -> NoReturn:

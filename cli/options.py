@@ -15,10 +15,10 @@ Out = Annotated[
     Path, Argument(metavar="OUT", help="NIfTI if it ends in .nii or .nii.gz, else a DICOM folder.")
 ]
 Model = Annotated[
-    Path | None, Option(metavar="M", help="A model folder or .onnx file. Default: `shipped`.")
+    str | None, Option(metavar="M", help="A model folder or .onnx file. Default: `shipped`.")
 ]
 TrainedModel = Annotated[
-    Path | None, Option(metavar="M", help="A model folder. Default: `shipped`.")
+    str | None, Option(metavar="M", help="A model folder. Default: `shipped`.")
 ]
 Blend = Annotated[
     float | None,

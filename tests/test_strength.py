@@ -6,7 +6,9 @@ from builders import write_series
 from scipy import ndimage
 
 import keras_lowdose as kl
+from keras_lowdose.inference.noise import flat_boxes
 from keras_lowdose.inference.series import SeriesRun
+from keras_lowdose.scans.in_memory import ct_slices
 
 CENTRE = (slice(None), slice(40, 120), slice(40, 120))
 
@@ -24,6 +26,13 @@ def water(noise_hu, blur_px=0.7, count=2):
 @pytest.mark.parametrize("noise_hu", [3, 30, 200])
 def test_noise_is_the_true_deviation_whatever_its_correlation(noise_hu, blur_px):
     assert kl.measure_noise(water(noise_hu, blur_px)) == pytest.approx(noise_hu, rel=0.05)
+
+
+def test_boxes_are_where_the_noise_was_read():
+    hu = water(8)[:, :, 9:] + np.arange(151) // 60 * 40
+    boxes = flat_boxes(ct_slices(hu), [(0.7, 0.7)] * 2)
+    variances = [image[box].var() for image, own in zip(hu, boxes, strict=True) for box in own]
+    assert np.sqrt(np.median(variances)) == pytest.approx(kl.measure_noise(hu), rel=1e-4)
 
 
 def test_edges_do_not_count_as_noise():

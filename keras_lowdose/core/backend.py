@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 
 from .errors import Unavailable
-from .threads import usable_cores
+from .threads import cpu_device, usable_cores
 
 
 @contextmanager
@@ -74,6 +74,14 @@ def _tensorflow_as_backend() -> Iterator[None]:
         os.environ.update({"KERAS_BACKEND": theirs} if theirs else {})
 
 
+def tensorflow_device() -> str:
+    """For the user: what TensorFlow computes on."""
+    if gpus := tf.config.get_visible_devices("GPU"):
+        details = map(tf.config.experimental.get_device_details, gpus)
+        return f"GPU ({', '.join(gpu.get('device_name', 'unnamed') for gpu in details)})"
+    return cpu_device()
+
+
 def _limit_threads() -> None:
     """TensorFlow knows neither a CPU quota nor `set_threads`. A count given to it directly wins."""
     pools = tf.config.threading
@@ -99,4 +107,4 @@ with _tensorflow_as_backend(), muted_stderr():
 tf.get_logger().setLevel("ERROR")
 _limit_threads()
 
-__all__ = ["keras", "muted_stderr", "own_keras_settings", "tf"]
+__all__ = ["keras", "muted_stderr", "own_keras_settings", "tensorflow_device", "tf"]

@@ -1,5 +1,7 @@
 """The exception that stands for a fault in what the user gave us."""
 
+import re
+
 
 class InputError(ValueError):
     """The message names the file or value, the cause and the next step, in one line.
@@ -17,3 +19,16 @@ def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote inside one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:200].rstrip(".:") if lines else type(error).__name__
+
+
+_OUT_OF_MEMORY = re.compile(
+    "bad_alloc|allocate memory|OOM when allocating|can't start new thread|failed to map segment"
+)
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether a lack of memory lies behind `error`. Native libraries say so only in words."""
+    if error is None:
+        return False
+    in_words = not isinstance(error, InputError) and _OUT_OF_MEMORY.search(str(error))
+    return isinstance(error, MemoryError) or bool(in_words) or is_out_of_memory(error.__cause__)

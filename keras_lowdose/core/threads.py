@@ -24,6 +24,11 @@ def usable_cores() -> int:
     return min(_chosen, cpu_count()) if _chosen else int(cpu_count())
 
 
+def cpu_device() -> str:
+    """For the user, where no GPU computes."""
+    return f"CPU ({usable_cores()} thread{'s' * (usable_cores() > 1)})"
+
+
 def set_threads(threads: int | None) -> None:
     """Compute on at most this many threads from now on, in the whole process.
 

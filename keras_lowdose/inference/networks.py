@@ -9,8 +9,8 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from ..core.errors import InputError, first_line
-from ..core.threads import usable_cores
+from ..core.errors import InputError, first_line, is_out_of_memory
+from ..core.threads import cpu_device, usable_cores
 from ..core.types import Image, StrPath
 from ..models.folder import (
     INPUT_NAME,
@@ -115,7 +115,7 @@ class OnnxNetwork(Network):
         if gpu := gpu_of(session):
             self.device = f"GPU ({gpu})"
         else:
-            self.device = f"CPU ({usable_cores()} thread{'s' * (usable_cores() > 1)})"
+            self.device = cpu_device()
             self.device += ", as ONNX Runtime could not start the GPU" * has_gpu_build()
             # Whole slices side by side keep the cores busier than one slice split among them.
             self.max_workers = _MAX_WORKERS
@@ -125,7 +125,7 @@ class OnnxNetwork(Network):
         try:
             (denoised,) = session.run([self._output], {INPUT_NAME: hu[None, ..., None]})
         except Exception as error:  # ONNX Runtime's errors derive from Exception alone
-            if any(sign in str(error) for sign in ("bad_alloc", "allocate memory")):
+            if is_out_of_memory(error):
                 raise MemoryError(first_line(error)) from error
             raise
         return denoised[0, ..., 0]
@@ -134,9 +134,9 @@ class OnnxNetwork(Network):
         try:
             with self._opening:
                 return _kept_session(self._graph, self._output, threads, frugal)
-        except MemoryError:
-            raise
         except Exception as error:
+            if is_out_of_memory(error):
+                raise MemoryError(first_line(error)) from error
             raise InputError(
                 f"{self.path} is not a usable ONNX model ({first_line(error)}). "
                 "Name a model folder or a file from `export()`."

@@ -4,7 +4,7 @@ Nothing is filtered out before the deviation is taken, so it holds for any kerne
 chosen on the input alone, and the same ones are read in the result.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ from ..scans.series import Slice
 SAMPLED_SLICES = 12
 _CELLS = 6
 """A region is this many cells a side. Anatomy shows between the cells' means, and noise within."""
+_STRIDE_CELLS = 2
 _CELL_MM = 2.8
 _CELL_PX = (4, 10)
 _SOFT_TISSUE_HU = (-130.0, 220.0)
@@ -40,6 +41,8 @@ class Regions:
     variance: Array
     covariance: Array
     change_variance: Array
+    place: Array
+    """Each one's number among all the regions of its slice, row by row."""
 
     @property
     def roughness(self) -> Array:
@@ -55,7 +58,7 @@ class Regions:
         return Regions(*(moment[chosen] for moment in vars(self).values()))
 
 
-_NO_REGIONS = Regions(*np.empty((5, 0)))
+_NO_REGIONS = Regions(*np.empty((6, 0), int))
 
 
 def sampled_indices(count: int) -> list[int]:
@@ -68,7 +71,7 @@ def soft_tissue_regions(
     piece: Slice, spacing_mm: Spacing, change_hu: Image | None = None
 ) -> Regions:
     """The overlapping regions of a slice that have the mean of soft tissue and no air or bone."""
-    cell_px = int(np.clip(round(_CELL_MM / max(spacing_mm)), *_CELL_PX))
+    cell_px = _cell_px(spacing_mm)
     if min(piece.values.shape) < _CELLS * cell_px:
         return _NO_REGIONS
     hu = _cells(as_seen(piece), cell_px)
@@ -87,6 +90,7 @@ def soft_tissue_regions(
         variance,
         _mean_product(hu, change) - mean * change_mean,
         _mean_product(change, change) - change_mean**2,
+        np.arange(mean.size),
     )
     air_or_bone = _over_regions(~_within(cell_mean, _CELL_RANGE_HU)) > 0
     return regions[_within(mean, _SOFT_TISSUE_HU) & ~air_or_bone]
@@ -94,15 +98,42 @@ def soft_tissue_regions(
 
 def flattest(of_slices: Iterable[Regions]) -> Regions | None:
     """Those of a series' regions in which noise is read, or None where it has none."""
+    regions = _joined(of_slices)
+    return regions[_flat_indices(regions)] if regions.mean.size else None
+
+
+def flat_boxes(
+    pieces: Sequence[Slice], spacings_mm: Sequence[Spacing]
+) -> list[list[tuple[slice, slice]]]:
+    """For each slice, the rows and columns of the regions that `flattest` keeps of them all."""
+    of_slices = list(map(soft_tissue_regions, pieces, spacings_mm))
+    regions = _joined(of_slices)
+    owners = np.repeat(range(len(pieces)), [own.mean.size for own in of_slices])
+    boxes: list[list[tuple[slice, slice]]] = [[] for _ in pieces]
+    for index in _flat_indices(regions) if regions.mean.size else ():
+        owner = owners[index]
+        cell_px = _cell_px(spacings_mm[owner])
+        in_a_row = (pieces[owner].values.shape[1] // cell_px - _CELLS) // _STRIDE_CELLS + 1
+        top, left = (_STRIDE_CELLS * cell_px * k for k in divmod(regions.place[index], in_a_row))
+        side_px = _CELLS * cell_px
+        boxes[owner].append(np.s_[top : top + side_px, left : left + side_px])
+    return boxes
+
+
+def _joined(of_slices: Iterable[Regions]) -> Regions:
     moments = zip(*(vars(regions).values() for regions in (_NO_REGIONS, *of_slices)), strict=True)
-    regions = Regions(*map(np.concatenate, moments))
-    if not regions.mean.size:
-        return None
+    return Regions(*map(np.concatenate, moments))
+
+
+def _flat_indices(regions: Regions) -> Array:
     lean = regions.mean > _LEAN_FROM_HU
-    if lean.mean() >= _FEWEST_LEAN_SHARE:
-        regions = regions[lean]
-    regions = regions[_near_least(regions.roughness, _ROUGHNESS_FACTOR)]
-    return regions[_near_least(regions.between_cells, _COARSE_FACTOR)]
+    kept = np.flatnonzero(lean | (lean.mean() < _FEWEST_LEAN_SHARE))
+    kept = kept[_near_least(regions.roughness[kept], _ROUGHNESS_FACTOR)]
+    return kept[_near_least(regions.between_cells[kept], _COARSE_FACTOR)]
+
+
+def _cell_px(spacing_mm: Spacing) -> int:
+    return int(np.clip(round(_CELL_MM / max(spacing_mm)), *_CELL_PX))
 
 
 def _within(values: Array, limits: tuple[float, float]) -> Array:
@@ -125,5 +156,6 @@ def _mean_product(first: Array, second: Array) -> Array:
 
 
 def _over_regions(of_cells: Array) -> Array:
-    """The mean over each region, for regions two cells apart: [region]."""
-    return sliding_window_view(of_cells, (_CELLS, _CELLS))[::2, ::2].mean(axis=(2, 3)).ravel()
+    """[cell row, cell column] -> the mean over each region, [region]."""
+    windows = sliding_window_view(of_cells, (_CELLS, _CELLS))[::_STRIDE_CELLS, ::_STRIDE_CELLS]
+    return windows.mean(axis=(2, 3)).ravel()
