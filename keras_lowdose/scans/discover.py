@@ -5,12 +5,14 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.errors import InputError, first_line
+from ..core.errors import InputError
 from ..core.progress import Progress, silent, tracked
-from .dicom.header import Instance, damaged, read_instance, starts_like_dicom
-from .dicom.series import group_series, without_copies
+from .dicom.header import Instance
+from .dicom.series import DicomSeries, group_series, without_copies
+from .dicom.volume import without_strays
 from .files import File, list_files
-from .hounsfield import check_series_hounsfield
+from .hounsfield import NotHounsfieldError, check_series_hounsfield
+from .identify import format_name, identify, open_volume
 from .series import Series
 
 log = logging.getLogger(__name__)
@@ -35,54 +37,96 @@ def find_series(
 ) -> Found:
     """Every series of `modality` ("CT", "MR" or either) in a folder, a zip or one file.
 
-    NIfTI files that lie among DICOM are usually its conversions and masks, so they count only
+    Volume files that lie among DICOM are usually its conversions and masks, so they count only
     where `mixed` is set or there is no DICOM.
     """
-    files = list_files(root)
-    instances, niftis, skipped = [], [], []
+    found = series_among(list_files(root), root, modality, mixed=mixed, progress=progress)
+    if not found.series:
+        reasons = Counter(reason for _, reason in found.skipped).most_common(3)
+        held = "; ".join(f"{count} x {reason}" for reason, count in reasons) or "no files"
+        held = held.removeprefix("1 x ") if len(found.skipped) == 1 else held
+        raise InputError(f"{root} holds no {modality or 'CT or MR'} scan that is read ({held}).")
+    return found
+
+
+def series_among(
+    files: list[File],
+    root: Path,
+    modality: str | None,
+    *,
+    mixed: bool = False,
+    progress: Progress = silent,
+) -> Found:
+    """`find_series` on some of the files under `root`. It may find none."""
+    instances, skipped = [], []
+    headers: dict[Path, File] = {}
     for file in tracked(files, len(files), "Reading headers", progress):
-        verdict = _identify(file)
-        if verdict is None:
-            niftis.append(file)
+        verdict = identify(file)
+        if isinstance(verdict, Path):
+            headers.setdefault(verdict, file)
         elif isinstance(verdict, str):
             skipped.append((file.name, verdict))
-        elif modality not in (None, verdict.modality):
-            other = verdict.modality
-            skipped.append((file.name, f"{other} image: use `{_OTHER_COMMAND[other]}`"))
-        elif verdict.is_localizer and file.path != root:
-            skipped.append((file.name, "localizer (scout)"))
+        elif reason := _why_unwanted(verdict, modality, is_named=file.path == root):
+            skipped.append((file.name, reason))
         else:
             instances.append(verdict)
-            if verdict.is_localizer:
-                log.info("%s is a scout, which is taken only because it was named.", root)
 
     instances, copies = without_copies(instances)
     skipped += [(file.name, "exact copy of another file") for file in copies]
-    series: list[Series] = [*group_series(instances, root)]
-    if series and not mixed:
-        skipped += [(file.name, "NIfTI among DICOM: name it on its own") for file in niftis]
-    elif niftis:
-        from .nifti.series import NiftiSeries
-
-        series += [NiftiSeries(Path(file.name), root, file.relative) for file in niftis]
-    if not series:
-        reasons = Counter(reason for _, reason in skipped).most_common(3)
-        held = "; ".join(f"{count} x {reason}" for reason, count in reasons) or "no files"
-        raise InputError(f"{root} holds no {modality or 'CT or MR'} scan ({held}).")
-    return Found(series, skipped)
+    dicom, results = _without_results(group_series(instances, root), mixed)
+    skipped += [(f.name, "denoised already") for series in results for f in series.files]
+    if dicom and not mixed:
+        among = "among DICOM: name it on its own"
+        skipped += [(str(path), f"{format_name(path.name)} {among}") for path in headers]
+        return Found([*dicom], skipped)
+    volumes = [open_volume(path, root, file.relative) for path, file in headers.items()]
+    data_files = {str(path) for volume in volumes for path in volume.files}
+    return Found([*dicom, *volumes], [entry for entry in skipped if entry[0] not in data_files])
 
 
 def find_ct(
     root: Path, *, mixed: bool = False, assume_hu: bool = False, progress: Progress = silent
 ) -> Found:
     """`find_series` for CT, which also refuses values that cannot be in HU."""
-    found = find_series(root, "CT", mixed=mixed, progress=progress)
+    return in_hu(find_series(root, "CT", mixed=mixed, progress=progress), assume_hu)
+
+
+def in_hu(found: Found, assume_hu: bool = False) -> Found:
+    """Check the values of each series whose header does not vouch for them.
+
+    In a study, a DICOM series that fails is a map without a name, and the rest go on.
+    """
+    kept, skipped, faults = [], [*found.skipped], []
     for series in found.series:
-        if not (assume_hu or series.has_rescale):
-            check_series_hounsfield(series)
-            if len(found.series) > 1:
-                series.release()
-    return found
+        try:
+            if assume_hu:
+                series.modality = "CT"
+            elif not series.has_rescale:
+                check_series_hounsfield(series)
+            kept.append(series)
+        except NotHounsfieldError as fault:
+            if not isinstance(series, DicomSeries):
+                raise
+            faults.append(fault)
+            skipped += [(file.name, "values that cannot be HU") for file in series.files]
+        if len(found.series) > 1:
+            series.release()
+    if faults and not kept:
+        raise faults[0]
+    return Found(kept, skipped)
+
+
+def as_volumes(found: Found, *, tell: bool = False) -> Found:
+    """Leave out the slices that belong to no volume; `tell` also logs each as a warning."""
+    kept, skipped = [], [*found.skipped]
+    for series in found.series:
+        if isinstance(series, DicomSeries):
+            series, strays = without_strays(series)
+            skipped += strays
+            for name, reason in strays if tell else []:
+                log.warning("%s is left out: %s.", name, reason)
+        kept.append(series)
+    return Found(kept, skipped)
 
 
 def only_series(found: Found, root: Path, why: str) -> Series:
@@ -92,24 +136,24 @@ def only_series(found: Found, root: Path, why: str) -> Series:
     return found.series[0]
 
 
-def _identify(file: File) -> Instance | str | None:
-    """A DICOM instance, a reason to skip the file, or None for a NIfTI file."""
-    name = file.relative.name
-    if name.startswith("._") or name == ".DS_Store" or "__MACOSX" in file.relative.parts:
-        return "macOS metadata"
-    try:
-        with file.open() as stream:
-            head = stream.read(132)
-    except Exception as error:  # zipfile, zlib and the system each have their own kinds
-        raise damaged(file, f"cannot be read ({first_line(error)})") from error
-    if starts_like_dicom(head):
-        return read_instance(file)
-    if is_nifti_name(name):
-        return None if file.path else "NIfTI in a zip: unpack it first"
-    # A slice cut off inside its preamble has no content to be known by.
-    if name.lower().endswith((".dcm", ".ima")):
-        raise damaged(file, f"is named like DICOM but is not ({file.size:,} bytes, no DICM prefix)")
-    numbered = file.relative.suffix[1:].isdigit() or name[-1:].isdigit()
-    if numbered and not any(head):
-        raise damaged(file, "is empty or cut short")
-    return "zip: name it on its own, or unpack it" if head[:2] == b"PK" else "not DICOM or NIfTI"
+def _why_unwanted(instance: Instance, modality: str | None, is_named: bool) -> str | None:
+    if modality not in (None, instance.modality):
+        return f"{instance.modality} image: use `{_OTHER_COMMAND[instance.modality]}`"
+    if instance.is_localizer and not is_named:
+        return "localizer (scout)"
+    if instance.is_localizer:
+        log.info("%s is a scout, taken only because it was named.", instance.frames[0].file.name)
+    return None
+
+
+def _without_results(
+    series: list[DicomSeries], by_study: bool
+) -> tuple[list[DicomSeries], list[DicomSeries]]:
+    """Set our own results apart wherever there is something else, or else in their study."""
+    studies = {one.study_uid for one in series if not one.is_denoised}
+    results = [
+        one
+        for one in series
+        if one.is_denoised and (one.study_uid in studies if by_study else studies)
+    ]
+    return [one for one in series if one not in results], results

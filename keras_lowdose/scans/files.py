@@ -24,6 +24,10 @@ class File:
     path: Path | None = None
 
 
+def damaged(file: File, fault: str) -> InputError:
+    return InputError(f"{file.name} {fault}. Copy the series again.")
+
+
 def list_files(root: Path) -> list[File]:
     if not root.exists():
         raise InputError(f"{root} does not exist. Check the path.")
@@ -33,10 +37,10 @@ def list_files(root: Path) -> list[File]:
         raise InputError(f"{root} is neither a regular file nor a folder.")
     with root.open("rb") as stream:
         is_zip = stream.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
-    return _zip_members(root) if is_zip else [_on_disk(root, root.parent)]
+    return _zip_members(root) if is_zip else [on_disk(root, root.parent)]
 
 
-def _on_disk(path: Path, root: Path) -> File:
+def on_disk(path: Path, root: Path) -> File:
     relative = PurePosixPath(path.relative_to(root).as_posix())
     return File(str(path), relative, path.stat().st_size, lambda: path.open("rb"), path)
 
@@ -59,7 +63,7 @@ def _walk(root: Path) -> Iterator[File]:
             if not path.exists():
                 raise InputError(f"{path} is a link to nothing. Restore or remove it.")
             if path.is_file():
-                yield _on_disk(path, root)
+                yield on_disk(path, root)
 
 
 def _zip_members(path: Path) -> list[File]:

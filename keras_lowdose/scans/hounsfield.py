@@ -14,6 +14,10 @@ CEILING_HU = 3071.0
 SOFT_TISSUE_WINDOW_HU = (-160.0, 240.0)
 
 
+class NotHounsfieldError(InputError):
+    """The values cannot be in HU."""
+
+
 def measured(piece: Slice) -> Array:
     """Where a CT slice holds a measurement: not padding, tagged or untagged, and finite."""
     return ~piece.padding & np.isfinite(piece.values) & (piece.values > PADDING_BELOW_HU)
@@ -27,7 +31,7 @@ def as_seen(piece: Slice) -> Array:
 def check_hounsfield(values: Array, name: str) -> None:
     """Refuse values that were windowed, normalised or left in the scanner's stored scale."""
     if np.iscomplexobj(values):
-        raise InputError(f"{name} is complex, so it is not CT. Use `lowdose denoise-mri`.")
+        raise InputError(f"{name} is complex, so it is not CT. Use `denoise_mri()`.")
     values = values[np.isfinite(values) & (values > PADDING_BELOW_HU)]
     if values.size == 0 or values.min() == values.max():
         return
@@ -42,18 +46,30 @@ def check_hounsfield(values: Array, name: str) -> None:
     elif low >= 0 or (tissue_near_1024 and not has_air):
         cause = (
             "has no air near -1000, so it looks shifted by 1024. Subtract 1024 (in NIfTI, set "
-            "scl_inter to -1024), or use `lowdose denoise-mri` if it is MRI"
+            "scl_inter to -1024), or use `denoise_mri()` if it is MRI"
         )
     else:
         return
-    raise InputError(
+    raise NotHounsfieldError(
         f"{name} is not in HU: it runs from {low:.4g} to {high:.4g} and {cause}. "
-        "If it is a tight crop that is in HU, pass --assume-hu."
+        "If it is a tight crop that is in HU, pass `assume_hu=True`."
     )
 
 
 def check_series_hounsfield(series: Series) -> None:
-    """`check_hounsfield` on slices spread evenly through the series."""
+    check_hounsfield(_sample(series), series.name)
+
+
+def shows_air(series: Series) -> bool:
+    """Whether values gather near -1000, as those of no MR magnitude, phase or real part do."""
+    values = _sample(series)
+    if np.iscomplexobj(values):
+        return False
+    air, between = (np.mean(np.abs(values - level) < 100) for level in (AIR_HU, -400))
+    return bool(air > max(2 * between, 0.002))
+
+
+def _sample(series: Series) -> Array:
+    """The values of slices spread evenly through the series."""
     indices = np.unique(np.linspace(0, len(series) - 1, 9).astype(int))
-    sample = np.concatenate([series.read(index).values.ravel() for index in indices])
-    check_hounsfield(sample, series.name)
+    return np.concatenate([series.read(index).values.ravel() for index in indices])

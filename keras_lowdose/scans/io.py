@@ -1,72 +1,168 @@
 """Whole scans in and out, and the streams of slices that commands write."""
 
 from collections.abc import Callable, Iterable
+from itertools import count
 from pathlib import Path
 
 from ..core.errors import InputError
-from ..core.staging import check_output, staged
+from ..core.staging import STAMP, Outputs, check_apart, check_output, claim
+from ..core.suffixes import check_folder_name
 from ..core.types import Array, StrPath
-from .dicom.create import create_ct
-from .dicom.derive import NewSeries
+from .dicom.create import check_can_be_ct, create_ct
 from .dicom.series import DicomSeries
+from .dicom.volume import check_one_grid
 from .dicom.write import write_derived
-from .discover import Found, find_series, is_nifti_name, only_series
+from .discover import Found, as_volumes, find_series, only_series
+from .formats import NIFTI_SUFFIXES, companions, is_volume_name, volume_suffix
 from .series import Derivation, Scan, Series
+from .volume_file import VolumeFile
+from .voxels import affine_of, gather_voxels
 
 
-def read(path: StrPath) -> Scan:
-    """Load the one CT or MR scan in a DICOM folder, zip or file, or a NIfTI file."""
+def read(path: StrPath, *, part: str | None = None) -> Scan:
+    """Load the one CT or MR scan in a DICOM folder, zip or file, or a volume file.
+
+    `part` picks the "magnitude", "phase", "real" or "imaginary" images of MR DICOM.
+    """
     root = Path(path)
-    return Scan.load(only_series(find_series(root), root, "`read` returns one. Name its folder"))
+    found = find_series(root)
+    if part is not None:
+        held = [one for one in found.series if part in one.parts]
+        if not held:
+            raise InputError(f"{root} holds no {part} images. Leave out `part=`.")
+        found = Found([one.only(part) if isinstance(one, DicomSeries) else one for one in held], [])
+    found = as_volumes(found, tell=True)
+    series = only_series(found, root, "`read` returns one. Name its folder")
+    if isinstance(series, DicomSeries):
+        check_one_grid(series)
+    return Scan.load(series)
 
 
 def write(
-    scan: Scan | Array, out: StrPath, *, like: Scan | None = None, overwrite: bool = False
+    scan: Scan | Array,
+    out: StrPath,
+    *,
+    like: Scan | None = None,
+    overwrite: bool = False,
+    assume_hu: bool = False,
 ) -> None:
     """Save a scan, or an array with the shape and geometry of `like`.
 
-    `out` is NIfTI where it ends in .nii or .nii.gz, and otherwise a DICOM folder.
+    The suffix of `out` names the format; without one it is a DICOM folder. `assume_hu` lets a
+    volume file without air, which could be MR, become CT DICOM.
     """
     if not isinstance(scan, Scan):
         if like is None:
             raise InputError("An array has no geometry. Pass like=<the scan it came from>.")
         scan = Scan(scan, like.padding, like.source)
-    averaged = scan.source.volumes > 1 and is_nifti_name(Path(out).name)
-    if scan.values.shape not in (scan.source.shape, scan.source.shape[averaged:]):
-        raise InputError(f"The values have shape {scan.values.shape}, not {scan.source.shape}.")
+    out, source = Path(out), scan.source
+    averaged = source.volumes > 1 and is_volume_name(out.name)
+    if scan.values.shape not in (source.shape, source.shape[averaged:]):
+        raise InputError(f"The values have shape {scan.values.shape}, not {source.shape}.")
+    if assume_hu and isinstance(source, VolumeFile):
+        source.modality = "CT"
     derivation = scan.derivation or Derivation("processed", "Written by keras-lowdose.")
-    found, values = Found([scan.source], []), [piece.values for piece in scan.slices()]
-    check_scan_output(found, Path(out), overwrite)
-    with staged(Path(out)) as draft:
-        write_all(found, draft, lambda _: values, derivation)
+    with claim(inputs=[source.root], overwrite=overwrite) as outputs:
+        draft = claim_scans(outputs, Found([source], []), out)
+        write_series((piece.values for piece in scan.slices()), source, draft, derivation)
+
+
+def fit_to_output(found: Found, out: Path) -> Found:
+    """What `out` can hold of `found`: DICOM takes every slice, a volume file no stray ones."""
+    return as_volumes(found) if is_volume_name(out.name) else found
+
+
+def claim_scans(outputs: Outputs, found: Found, out: Path, beside: Iterable[str] = ()) -> Path:
+    """The draft for `write_all`. Whatever could not be written is refused now, before the work."""
+    _check_format(found, out)
+    if not _is_file_name(out):
+        return outputs.folder(out)
+    return outputs.file(out, beside=[*beside, *(path.name for path in companions(out))])
 
 
 def check_scan_output(
     found: Found, out: Path, overwrite: bool, inputs: Iterable[Path] = ()
-) -> None:
-    root, nifti = found.series[0].root, is_nifti_name(out.name)
-    if nifti:
-        only_series(found, root, "a NIfTI file holds one. Name one of them, or make OUT a folder")
-    check_output(out, overwrite=overwrite, inputs=[root, *inputs], folder=not nifti)
+) -> Found:
+    found = fit_to_output(found, out)
+    _check_format(found, out)
+    inputs = [found.series[0].root, *inputs]
+    check_output(out, overwrite=overwrite, inputs=inputs, folder=not _is_file_name(out))
+    return found
 
 
 def write_all(
     found: Found,
     draft: Path,
     new_values: Callable[[Series], Iterable[Array]],
-    derivation: Derivation,
+    derivation: Derivation | Callable[[Series], Derivation],
 ) -> None:
-    """Write every series at `draft`; several go into subfolders named by numbers alone."""
-    for count, source in enumerate(found.series, start=1):
-        if is_nifti_name(draft.name):
-            from .nifti.write import write_nifti
-
-            write_nifti(new_values(source), source, draft, derivation)
-            continue
-        number = f"_series{source.number}" if isinstance(source, DicomSeries) else ""
-        folder = draft / f"{count:03d}{number}" if len(found.series) > 1 else draft
-        folder.mkdir(parents=True)
+    """Write every series at `draft`; several go into subfolders named by numbers and parts."""
+    for place, source in enumerate(found.series, start=1):
+        name = f"{place:03d}"
         if isinstance(source, DicomSeries):
-            write_derived(new_values(source), source, folder, NewSeries(derivation))
+            name = f"{name}_series{source.number}_{source.part_name}".removesuffix("_")
+        own = derivation(source) if callable(derivation) else derivation
+        path = draft / name if len(found.series) > 1 else draft
+        write_series(new_values(source), source, path, own)
+
+
+def write_series(
+    slices: Iterable[Array],
+    source: Series,
+    path: Path,
+    derivation: Derivation,
+    as_float: bool = False,
+) -> None:
+    """Write one scan in the format that the suffix of `path` names, or as a DICOM folder.
+
+    A volume file may get fewer volumes than `source` has, and with `as_float` is plain float32.
+    """
+    if suffix := volume_suffix(path.name):
+        if suffix in NIFTI_SUFFIXES:
+            from .nifti.write import write_nifti as write_voxels
         else:
-            create_ct(new_values(source), source, folder, NewSeries(derivation))
+            from .itk import write_itk as write_voxels
+        voxels = gather_voxels(slices, source, as_float)
+        write_voxels(voxels, source, path, f"{STAMP} {derivation.label}")
+        return
+    paths = (path if _is_file_name(path) else path / f"{n:05d}.dcm" for n in count(1))
+    if not _is_file_name(path):
+        path.mkdir(parents=True, exist_ok=True)
+    if isinstance(source, DicomSeries):
+        write_derived(slices, source, paths, derivation)
+    else:
+        create_ct(slices, source, paths, derivation)
+
+
+def _is_file_name(out: Path) -> bool:
+    return is_volume_name(out.name) or out.suffix.lower() == ".dcm"
+
+
+def _check_format(found: Found, out: Path) -> None:
+    volume_files = [series for series in found.series if isinstance(series, VolumeFile)]
+    for path in (out, *companions(out)):
+        check_apart(path, [file for series in volume_files for file in series.files[1:]])
+    if _is_file_name(out):
+        why = f"{out.name} holds one. Name one of them, or make OUT a folder"
+        _check_file(only_series(found, found.series[0].root, why), out)
+    else:
+        check_folder_name(out, "DICOM output", "end it in .nii.gz, .nrrd or .mha")
+    if not is_volume_name(out.name):
+        for series in volume_files:
+            check_can_be_ct(series)
+            series.release()
+
+
+def _check_file(series: Series, out: Path) -> None:
+    suffix = volume_suffix(out.name)
+    if not suffix:
+        files = len(series.files if isinstance(series, DicomSeries) else series)
+        if files > 1:
+            raise InputError(
+                f"{out} is one file, but {series.name} makes {files:,} DICOM files. Name a "
+                f"folder, without {out.suffix}."
+            )
+    elif not out.name.endswith(suffix) and suffix not in NIFTI_SUFFIXES:
+        raise InputError(f"{out} needs its suffix in lower case. End it in {suffix}.")
+    elif not isinstance(series, VolumeFile):
+        affine_of(series)

@@ -10,6 +10,10 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.types import Array
 from .geometry import Plane
+from .labels import PARTS, Label
+
+DENOISED_MARK = "denoised by keras-lowdose"
+"""In the text of a `Derivation`, in any case, this is how a result is known again."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +30,12 @@ class Derivation:
 
     label: str
     text: str
+    repeatable: bool = False
+    """Whether `text` names all that the values depend on, so that UIDs can follow from it."""
+
+    @property
+    def is_denoising(self) -> bool:
+        return DENOISED_MARK in self.text.lower()
 
 
 class Series(ABC):
@@ -41,8 +51,8 @@ class Series(ABC):
     volumes: int = 1
     modality: str = ""
     """CT or MR, where the file says which."""
-    components: frozenset[str] = frozenset({"magnitude"})
-    """For MR: which of magnitude, phase, real and imaginary it holds."""
+    is_denoised: bool = False
+    """Whether its headers say that it is our own result."""
     has_geometry: bool = True
     has_rescale: bool = False
     """Whether the header vouches for the scale of the values."""
@@ -51,6 +61,27 @@ class Series(ABC):
 
     def __len__(self) -> int:
         return len(self.planes)
+
+    @property
+    def stacks(self) -> list[range]:
+        """The slice indices of each volume."""
+        size = len(self) // self.volumes
+        return [range(start, start + size) for start in range(0, len(self), size)]
+
+    @property
+    def labels(self) -> list[Label]:
+        """What the headers say of each of `stacks`."""
+        return [Label()] * self.volumes
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """Which of magnitude, phase, real and imaginary it holds."""
+        held = {label.part for label in self.labels}
+        return tuple(part for part in PARTS if part in held)
+
+    @property
+    def components(self) -> set[str]:
+        return set(self.parts)
 
     @abstractmethod
     def read(self, index: int) -> Slice:

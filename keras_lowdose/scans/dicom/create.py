@@ -1,6 +1,6 @@
 """DICOM headers for slices that did not come from DICOM."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +11,11 @@ from pydicom.valuerep import DSfloat
 from ...core.errors import InputError
 from ...core.types import Array
 from ..geometry import Plane, unit
-from ..series import Series
-from .derive import NewSeries, join_series, new_uid
+from ..hounsfield import shows_air
+from ..series import Derivation, Series
+from ..volume_file import VolumeFile
+from .derive import join_series
+from .provenance import NewSeries, derivation_code
 
 _PADDING = np.iinfo(np.int16).min
 _UNKNOWN = (
@@ -22,19 +25,38 @@ _UNKNOWN = (
 )
 
 
-def create_ct(slices: Iterable[Array], source: Series, folder: Path, series: NewSeries) -> None:
-    """Write CT images in whole HU, in a study of their own. NaN becomes tagged padding."""
+def check_can_be_ct(source: VolumeFile) -> None:
+    """Refuse a volume for which a CT header would have to state something that is not known."""
     first = source.planes[0]
+    keep_format = "Write it as NIfTI, NRRD or MetaImage"
+    if not source.has_geometry:
+        raise InputError(
+            f"{source.name} has no orientation, and DICOM would have to invent its left and "
+            f"right. {keep_format}, or set its orientation first."
+        )
     if abs(unit(first.row_step_mm) @ unit(first.column_step_mm)) > 1e-3:
-        raise InputError(f"{source.name} has sheared slices, which DICOM cannot hold. Write NIfTI.")
-    frame_of_reference = new_uid()
+        raise InputError(
+            f"{source.name} has sheared slices, which DICOM cannot hold. {keep_format}."
+        )
+    if source.modality != "CT" and not shows_air(source):
+        raise InputError(
+            f"{source.name} has no air near -1000 HU, so it may be MR, and DICOM would call it "
+            f"CT. {keep_format}, or pass `assume_hu=True` if it is CT."
+        )
+
+
+def create_ct(
+    slices: Iterable[Array], source: Series, paths: Iterator[Path], derivation: Derivation
+) -> None:
+    """Write CT images in whole HU, in a study of their own. NaN becomes tagged padding."""
+    series = NewSeries(derivation)
     for index, values in enumerate(slices):
         dataset = _header(source.planes[index])
-        dataset.FrameOfReferenceUID = frame_of_reference
+        dataset.FrameOfReferenceUID = series.uid_for("frame of reference")
         dataset.InstanceNumber = index + 1
         dataset.AcquisitionNumber = index // (len(source) // source.volumes) + 1
-        dataset.DerivationDescription = series.text
-        join_series(dataset, series)
+        dataset.DerivationCodeSequence = [derivation_code(derivation)]
+        join_series(dataset, series, str(index))
 
         finite = np.isfinite(values)
         peak = np.abs(values, where=finite, out=np.zeros(values.shape)).max()
@@ -42,7 +64,7 @@ def create_ct(slices: Iterable[Array], source: Series, folder: Path, series: New
         stored = np.where(finite, np.rint(values / slope).clip(_PADDING, 32767), _PADDING)
         dataset.add_new("PixelPaddingValue", "SS", _PADDING)
         dataset.add_new("PixelData", "OW", stored.astype("<i2").tobytes())
-        dataset.save_as(folder / f"{index + 1:05d}.dcm", enforce_file_format=True)
+        dataset.save_as(next(paths), enforce_file_format=True)
 
 
 def _decimals(numbers: Iterable[float]) -> list[DSfloat]:

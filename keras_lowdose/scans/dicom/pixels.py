@@ -4,33 +4,36 @@ import numpy as np
 import pydicom
 from pydicom import uid
 from pydicom.dataset import Dataset
-from pydicom.pixels import get_decoder, pixel_array
+from pydicom.pixels import pixel_array
 
 from ...core.errors import InputError, first_line
 from ...core.types import Array
-from ..files import File
+from ..files import File, damaged
 from ..hounsfield import AIR_HU
 from . import jpeg_plugin
-from .header import Frame, damaged
+from .frames import Frame
 
 jpeg_plugin.register()
 
 # Fixed, so that the result does not depend on which other decoders happen to be installed.
 _PLUGINS = {
-    **dict.fromkeys(uid.JPEGTransferSyntaxes, jpeg_plugin.NAME),
-    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
-    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
+    **dict.fromkeys(uid.UncompressedTransferSyntaxes, ""),
+    **dict.fromkeys(jpeg_plugin.DECODER_DEPENDENCIES, jpeg_plugin.NAME),
+    **dict.fromkeys((uid.JPEG2000Lossless, uid.JPEG2000), "pylibjpeg"),
+    **dict.fromkeys((uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K), "pylibjpeg"),
     uid.RLELossless: "pydicom",
 }
+TRANSFER_SYNTAXES = tuple(_PLUGINS)
+"""Those that are read."""
 
 
-def load_dataset(file: File, *, pixels: bool = True) -> Dataset:
+def load_dataset(file: File) -> Dataset:
     try:
         with file.open() as stream:
-            dataset = pydicom.dcmread(stream, force=True, stop_before_pixels=not pixels)
+            dataset = pydicom.dcmread(stream, force=True)
     except Exception as error:  # pydicom, zipfile and zlib each have their own kinds
         raise damaged(file, f"is damaged or cut short ({first_line(error)})") from error
-    if pixels and "PixelData" not in dataset:
+    if "PixelData" not in dataset:
         raise damaged(file, "is cut short: its pixel data is missing or incomplete")
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit = dataset.original_encoding[0]
@@ -41,17 +44,15 @@ def load_dataset(file: File, *, pixels: bool = True) -> Dataset:
 
 
 def decode(dataset: Dataset, frame: Frame) -> Array:
-    """The frame's stored integers, as they lie in the file."""
+    """The stored integers of the frame, or of its whole mosaic, as they lie in the file."""
     syntax = dataset.file_meta.TransferSyntaxUID
-    try:
-        get_decoder(syntax)
-    except NotImplementedError as error:
+    if syntax not in _PLUGINS:
         raise InputError(
             f"{frame.file.name} uses the transfer syntax {syntax.name} ({syntax}), which cannot "
             "be decoded. Export the series uncompressed."
-        ) from error
+        )
     try:
-        return pixel_array(dataset, index=frame.number, decoding_plugin=_PLUGINS.get(syntax, ""))
+        return pixel_array(dataset, index=frame.number, decoding_plugin=_PLUGINS[syntax])
     except Exception as error:  # each codec has its own kinds
         cause = " ".join(str(error).splitlines()[-1].split())[:200]
         raise damaged(frame.file, f"has pixel data that cannot be decoded ({cause})") from error
@@ -71,12 +72,12 @@ def padding_range(dataset: Dataset) -> tuple[int, int] | None:
     return int(values.min()), int(values.max())
 
 
-def tagged_padding(dataset: Dataset, frame: Frame, stored: Array) -> Array:
+def tagged_padding(dataset: Dataset, stored: Array, values: Array) -> Array:
     limits = padding_range(dataset)
     if limits is None:
         return np.zeros(stored.shape, bool)
     padding = (stored >= limits[0]) & (stored <= limits[1])
-    if limits[1] * frame.slope + frame.intercept <= AIR_HU or not padding.any():
+    if np.all(values[padding] <= AIR_HU):
         return padding
     from scipy import ndimage
 

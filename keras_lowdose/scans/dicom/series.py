@@ -1,80 +1,114 @@
 """DICOM instances -> series, with their frames in order."""
 
+import copy
 import hashlib
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import accumulate, pairwise
 from pathlib import Path, PurePosixPath
 
-import numpy as np
 from pydicom.dataset import Dataset
 
 from ...core import limits
+from ...core.types import Array
 from ..files import File
+from ..labels import Label
 from ..series import Series, Slice
-from .header import Frame, Instance
+from .frames import Frame
+from .header import Instance
 from .pixels import decode, load_dataset, tagged_padding
+from .scale import to_values
+from .stacks import Stack, into_stacks
 
 
 class DicomSeries(Series):
-    """`stacks` lists the slice indices of each echo, component or repeat of the same positions."""
+    """Its stacks count as `volumes` only where all of them lie at the same positions."""
+
+    part_name: str = ""
+    """Set where this is one part of a series that holds several."""
 
     def __init__(self, instances: list[Instance], root: Path) -> None:
         first = instances[0]
         folders = [str(instance.frames[0].file.relative.parent) for instance in instances]
-        self.root = root
+        self.root, self.key = root, first.series_key
         self.relative = PurePosixPath(Path(os.path.commonpath(folders)).as_posix())
         self.number = first.series_number
         self.name = f"series {self.number} in {root / self.relative}"
         self.modality = first.modality
         self.patient_id, self.study_uid = first.patient_id, first.study_uid
         self.has_rescale = all(instance.has_rescale for instance in instances)
+        self.is_denoised = all(instance.is_denoised for instance in instances)
 
         frames = [frame for instance in instances for frame in instance.frames]
         limits.check_count(self.name, "slices", len(frames), limits.MAX_SLICES)
-        self.has_geometry = all(frame.has_geometry for frame in frames)
-        self.components = frozenset(frame.component for frame in frames)
-        self.frames: list[Frame] = []
-        self.stacks: list[range] = []
-        for stack in _into_stacks(frames):
-            self.stacks.append(range(len(self.frames), len(self.frames) + len(stack)))
-            self.frames += stack
-        self.planes = [frame.plane for frame in self.frames]
-        size = len(self.stacks[0])
-        if all(len(stack) == size for stack in self.stacks) and all(
-            plane.coincides_with(self.planes[index % size])
-            for index, plane in enumerate(self.planes[size:])
-        ):
-            self.volumes = len(self.stacks)
-        self._open: tuple[File, Dataset] | None = None
+        self._hold(into_stacks(frames))
+
+    @property
+    def stacks(self) -> list[range]:
+        ends = accumulate(map(len, self.frame_stacks), initial=0)
+        return [range(start, stop) for start, stop in pairwise(ends)]
+
+    @property
+    def labels(self) -> list[Label]:
+        return [stack[0].label for stack in self.frame_stacks]
+
+    @property
+    def files(self) -> list[File]:
+        return list(dict.fromkeys(frame.file for frame in self.frames))
+
+    @property
+    def has_whole_values(self) -> bool:
+        return all(f.slope.is_integer() and f.intercept.is_integer() for f in self.frames)
+
+    def only(self, part: str) -> "DicomSeries":
+        """The magnitude, phase, real or imaginary volumes as a series of their own."""
+        return self.select([n for n, label in enumerate(self.labels) if label.part == part])
+
+    def select(self, stack_numbers: Iterable[int]) -> "DicomSeries":
+        return self.of_stacks([self.frame_stacks[number] for number in stack_numbers])
+
+    def of_stacks(self, stacks: list[Stack]) -> "DicomSeries":
+        if stacks == self.frame_stacks:
+            return self
+        view = copy.copy(self)
+        view._hold(stacks)
+        if len(view.parts) == 1 < len(self.parts):
+            (view.part_name,) = view.parts
+            view.name = f"the {view.part_name} images of {self.name}"
+        return view
 
     def read(self, index: int) -> Slice:
         frame = self.frames[index]
-        if self._open is None or self._open[0] is not frame.file:
-            self._open = frame.file, load_dataset(frame.file)
-        dataset = self._open[1]
-        stored = decode(dataset, frame)
-        values = stored.astype(np.float64) * frame.slope + frame.intercept
-        padding = tagged_padding(dataset, frame, stored)
+        dataset, sheet = self._decode(frame)
+        stored = sheet[frame.tile]
+        values = to_values(stored, frame, dataset)
+        padding = tagged_padding(dataset, stored, values)
         return Slice(frame.turn.apply(values), frame.turn.apply(padding))
 
     def release(self) -> None:
-        self._open = None
+        self._open: tuple[Frame, Dataset, Array] | None = None
 
+    def _hold(self, stacks: list[Stack]) -> None:
+        self.frame_stacks = stacks
+        self.frames = [frame for stack in stacks for frame in stack]
+        self.planes = [frame.plane for frame in self.frames]
+        self.has_geometry = all(frame.has_geometry for frame in self.frames)
+        size = len(stacks[0])
+        is_one_grid = all(len(stack) == size for stack in stacks) and all(
+            plane.coincides_with(self.planes[index % size])
+            for index, plane in enumerate(self.planes[size:])
+        )
+        self.volumes = len(stacks) if is_one_grid else 1
+        self.release()
 
-def _into_stacks(frames: list[Frame]) -> list[list[Frame]]:
-    """Order frames along the normal; a position that comes again starts another stack."""
-    normal = frames[0].plane.normal
-    visits: Counter[tuple[str, float, float]] = Counter()
-    keyed = []
-    for frame in sorted(frames, key=lambda f: (f.instance_number, f.file.name, f.number)):
-        height = round(float(frame.plane.origin_mm @ normal), 2)
-        place = (frame.component, frame.echo_ms, height)
-        keyed.append(((*place[:2], visits[place]), height, frame))
-        visits[place] += frame.has_geometry
-    keyed.sort(key=lambda entry: entry[:2])
-    return [[entry[2] for entry in stack] for _, stack in groupby(keyed, lambda entry: entry[0])]
+    def _decode(self, frame: Frame) -> tuple[Dataset, Array]:
+        """The latest file and stored frame are kept, since the next slice is often in them."""
+        held = self._open
+        if held is None or (held[0].file, held[0].number) != (frame.file, frame.number):
+            dataset = held[1] if held and held[0].file is frame.file else load_dataset(frame.file)
+            held = self._open = frame, dataset, decode(dataset, frame)
+        return held[1:]
 
 
 def without_copies(instances: Iterable[Instance]) -> tuple[list[Instance], list[File]]:

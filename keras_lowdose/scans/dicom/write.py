@@ -1,77 +1,99 @@
 """Write new values for a DICOM series as a derived series, one output file for each source file."""
 
-from collections.abc import Iterable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import pydicom
-from pydicom.dataset import Dataset
 
-from ...core.errors import first_line
+from ...core.errors import InputError, first_line
 from ...core.types import Array
-from ..files import File
-from .derive import NewSeries, derive
-from .header import Frame, damaged
-from .pixels import load_dataset
+from ..files import File, damaged
+from ..series import Derivation
+from .derive import derive
+from .frames import Frame
+from .pixels import decode, load_dataset
+from .provenance import NewSeries
+from .scale import has_lut, stored_dtype, to_stored, to_values
 from .series import DicomSeries
 
 
-@dataclass
-class _Draft:
-    """An output file that still waits for frames, which collect on disk and not in memory."""
-
-    dataset: Dataset
-    path: Path
-    pixels: IO[bytes]
-    missing: int
-
-
 def write_derived(
-    slices: Iterable[Array], source: DicomSeries, folder: Path, series: NewSeries
+    slices: Iterable[Array], source: DicomSeries, paths: Iterator[Path], derivation: Derivation
 ) -> None:
+    """Each source file's result goes to the next of `paths`."""
+    series = NewSeries(derivation, source.part_name)
+    if derivation.repeatable:
+        seed = ascii([*source.key[:-1], derivation.text])  # not the folder, which can change
+        series = NewSeries(derivation, source.part_name, seed)
+    frames_of: dict[File, list[Frame]] = defaultdict(list)
+    for frame in source.frames:
+        frames_of[frame.file].append(frame)
     drafts: dict[File, _Draft] = {}
-    started = 0
+    identities: Counter[str] = Counter()
     with ExitStack() as spools:
         for frame, values in zip(source.frames, slices, strict=True):
             if frame.file not in drafts:
-                started += 1
-                dataset = load_dataset(frame.file, pixels=False)
-                path = folder / f"{started:05d}.dcm"
-                spool = spools.enter_context(path.with_suffix(".pixels").open("w+b"))
-                frames = int(dataset.get("NumberOfFrames") or 1)
-                drafts[frame.file] = _Draft(dataset, path, spool, frames)
-            draft = drafts[frame.file]
-            stored = _to_stored(values, frame, draft.dataset)
-            draft.pixels.seek(frame.number * stored.nbytes)
-            draft.pixels.write(stored.tobytes())
-            draft.missing -= 1
-            if not draft.missing:
-                _finish(drafts.pop(frame.file), frame.file, series)
+                drafts[frame.file] = _Draft(frames_of[frame.file], next(paths), series, identities)
+                spools.enter_context(drafts[frame.file].pixels)
+            drafts[frame.file].add(frame, values)
+            if not drafts[frame.file].missing:
+                drafts.pop(frame.file).finish()
 
 
-def _to_stored(values: Array, frame: Frame, dataset: Dataset) -> Array:
-    """Round to the source's own scale, and saturate at the ends of its stored bits."""
-    signed, levels = bool(dataset.PixelRepresentation), 2**dataset.BitsStored
-    lowest = -levels // 2 if signed else 0
-    stored = np.rint((frame.turn.undo(values).astype(np.float64) - frame.intercept) / frame.slope)
-    stored = np.nan_to_num(stored, nan=lowest).clip(lowest, lowest + levels - 1)
-    return stored.astype(f"<{'i' if signed else 'u'}{dataset.BitsAllocated // 8}")
+@contextmanager
+def _header_errors(file: File) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, InputError):
+        raise
+    except Exception as error:  # pydicom parses a value only when it is first used
+        raise damaged(file, f"has a damaged header ({first_line(error)})") from error
 
 
-def _finish(draft: _Draft, source: File, series: NewSeries) -> None:
-    dataset = draft.dataset
-    with draft.pixels as pixels:
-        pixels.write(b"\0" * (pixels.seek(0, 2) % 2))
-        pixels.seek(0)
-        try:
-            derive(dataset, series)
-            dataset.add_new("PixelData", "OW" if dataset.BitsAllocated > 8 else "OB", pixels)
-            pydicom.dcmwrite(draft.path, dataset, enforce_file_format=True)
-        except OSError:
-            raise
-        except Exception as error:  # pydicom parses a value only when it is first used
-            raise damaged(source, f"has a damaged header ({first_line(error)})") from error
-    Path(pixels.name).unlink()
+class _Draft:
+    """An output file that still waits for frames, which collect on disk and not in memory."""
+
+    def __init__(
+        self, frames: list[Frame], path: Path, series: NewSeries, identities: Counter[str]
+    ) -> None:
+        self.file, self.path, self.missing = frames[0].file, path, len(frames)
+        self.source = load_dataset(self.file)
+        numbers = sorted({frame.number for frame in frames})
+        self.places = {number: place for place, number in enumerate(numbers)}
+        # Anonymisers can give many images one UID, or none.
+        first = frames[0]
+        source_uid = self.source.get("SOPInstanceUID")
+        identity = ascii([source_uid, first.instance_number, first.plane.origin_mm.tolist()])
+        identities[identity] += 1
+        with _header_errors(self.file):
+            self.dataset = derive(self.source, series, numbers, f"{identity}{identities[identity]}")
+        if not has_lut(self.source):
+            del self.source.PixelData
+        self.pixels = path.with_suffix(".pixels").open("w+b")
+
+    def add(self, frame: Frame, values: Array) -> None:
+        source, values = self.source, frame.turn.undo(values)
+        stored = to_stored(values, frame, source)
+        if has_lut(source):  # several stored values can mean the same, and one of them padding
+            before = decode(source, frame)[frame.tile]
+            stored = np.where(to_values(before, frame, source) == values, before, stored)
+        sheet = np.zeros((source.Rows, source.Columns), stored_dtype(source))
+        start = self.places[frame.number] * sheet.nbytes
+        self.pixels.seek(start)
+        self.pixels.readinto(sheet.data)  # the tiles of a mosaic that came before
+        sheet[frame.tile] = stored
+        self.pixels.seek(start)
+        self.pixels.write(sheet.data)
+        self.missing -= 1
+
+    def finish(self) -> None:
+        with self.pixels as pixels, _header_errors(self.file):
+            pixels.write(b"\0" * (pixels.seek(0, 2) % 2))
+            pixels.seek(0)
+            vr = "OW" if self.source.BitsAllocated > 8 else "OB"
+            self.dataset.add_new("PixelData", vr, pixels)
+            pydicom.dcmwrite(self.path, self.dataset, enforce_file_format=True)
+        Path(pixels.name).unlink()

@@ -1,0 +1,86 @@
+"""Whether a frame holds a computed quantity, and not HU or MR signal."""
+
+import re
+from collections.abc import Iterable
+
+from .tags import FrameTags, text_values
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    """Matches whole words, between which vendors put spaces, hyphens or underscores."""
+    return re.compile(f"(?<![A-Z0-9])({'|'.join(patterns)})(?![A-Z0-9])".replace(" ", "[ _-]?"))
+
+
+# PERFUSION itself is missing, because it is also the type of the source images.
+_PERFUSION = ("(R|REL)?(CBF|CBV|MTT)", "TTP", "TTD", "TMAX", "BLOOD (FLOW|VOLUME)", "PERMEABILITY")
+_CT_QUANTITY = _any_of(
+    *_PERFUSION,
+    *("EFF ATOMIC NUM", "Z EFF(ECTIVE)?", "EFF(ECTIVE)? Z", "ELECTRON DENSITY"),
+    *("MAT SPECIFIC", "MAT FRACTIONAL", "VALUE BASED"),
+)
+_MR_QUANTITY = _any_of(
+    *_PERFUSION,
+    *("E?ADC", "APPARENT DIFFUSION", "FA", "FRACTIONAL ANISO[A-Z.]*", "DIFFUSION ANISO"),
+    *("(T1|T2|R1|R2)( STAR|[*]| RHO)? MAP", "(B0|B1|FIELD|FLIP ANGLE) MAP", "QSM", "KTRANS"),
+    *("FAT FRAC(TION)?", "PDFF", "FF", "T TEST", "Z SCORE", "TEMPERATURE", "VELOCITY"),
+)
+_HOUNSFIELD = re.compile(r"HU|HOUNS|\[?HNSF")
+_NO_UNIT = re.compile(r"(US|1|NONE|NO ?UNITS?|NORMALI[SZ]ED|UNSPECIFIED|.*ARB.*|A\.?U\.?)?")
+
+
+def ct_map(tags: FrameTags, image_type: tuple[str, ...]) -> str:
+    """The quantity or unit of a CT frame that is not in HU; empty for one that is."""
+    scale, units = _rescale_type(tags), _real_world_units(tags)
+    if any(_HOUNSFIELD.match(code.upper()) for code, _ in units):
+        return ""
+    if units:
+        return units[0][1]
+    in_hu = bool(_HOUNSFIELD.match(scale.upper()))
+    if not in_hu and scale.upper() not in ("", "US"):
+        return scale
+    return _quantity(_CT_QUANTITY, [*image_type[2:], *([] if in_hu else _title(tags, image_type))])
+
+
+def mr_map(tags: FrameTags, image_type: tuple[str, ...]) -> str:
+    """The quantity or unit of a quantitative MR map; empty for a weighted image."""
+    if quantity := _quantity(_MR_QUANTITY, [*image_type[2:], *_title(tags, image_type)]):
+        # The plain magnitude that is stored beside a map can carry the map's name as well.
+        is_source = image_type[:1] == ("ORIGINAL",) and "M" in image_type
+        return "" if is_source else quantity
+    units = [*_real_world_units(tags), (_rescale_type(tags),) * 2]
+    return next((name for code, name in units if not _NO_UNIT.fullmatch(code.upper())), "")
+
+
+def vouches_for_hu(tags: FrameTags, image_type: tuple[str, ...]) -> bool:
+    """Scanners write "unspecified" over original images in HU, and over maps of anything."""
+    if tags.get("PixelValueTransformationSequence", "RescaleIntercept") is None:
+        return False
+    return _rescale_type(tags).upper() != "US" or image_type[:1] != ("DERIVED",)
+
+
+def _rescale_type(tags: FrameTags) -> str:
+    stated = tags.hint("PixelValueTransformationSequence", "RescaleType")
+    for table in tags.items("ModalityLUTSequence"):
+        stated = table.get("ModalityLUTType")
+    return " ".join(text_values(stated)).strip()
+
+
+def _real_world_units(tags: FrameTags) -> list[tuple[str, str]]:
+    """The code and the name of each unit that the frame is mapped to."""
+    return [
+        (str(unit.CodeValue), str(unit.get("CodeMeaning") or unit.CodeValue))
+        for mapping in tags.items("RealWorldValueMappingSequence")
+        for unit in mapping.get("MeasurementUnitsCodeSequence") or []
+        if unit.get("CodeValue")
+    ]
+
+
+def _title(tags: FrameTags, image_type: tuple[str, ...]) -> list[str]:
+    """Workstations often name a map only here; on an original it is just the protocol's name."""
+    is_derived = image_type[:1] == ("DERIVED",)
+    return text_values(tags.dataset.get("SeriesDescription")) if is_derived else []
+
+
+def _quantity(pattern: re.Pattern[str], texts: Iterable[str]) -> str:
+    found = pattern.search("\\".join(texts).upper())
+    return found.group() if found else ""

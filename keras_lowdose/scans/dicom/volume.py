@@ -1,0 +1,93 @@
+"""Which stacks of a series form one regular array, and the slice to blame where none do."""
+
+import numpy as np
+
+from ...core.errors import InputError
+from ..geometry import TOLERANCE_MM
+from .frames import Frame
+from .series import DicomSeries
+from .stacks import Stack, by_grid, levels_of
+
+WRITE_AS_DICOM = "Copy the series again, or write it as DICOM (OUT a folder)."
+
+
+def without_strays(series: DicomSeries) -> tuple[DicomSeries, list[tuple[str, str]]]:
+    """The series less the few slices that belong to none of its volumes, and those with why."""
+    stacks = series.frame_stacks
+    longest = max(stacks, key=len)
+    stray_size = min(max(2, len(longest) // 10), (len(longest) - 1) // 2)
+    kept = [stack for stack in stacks if len(stack) > stray_size]
+    labels = [stack[0].label for stack in kept]
+    skipped = []
+    for stack in (stack for stack in stacks if len(stack) <= stray_size):
+        if labels.count(stack[0].label) > 1 and _twin(stack[0], longest):
+            return series, []  # nothing says which of the frames there is the extra one
+        skipped += [(frame.name, _why_stray(frame, longest)) for frame in stack]
+    return (series.of_stacks(kept) if skipped else series), list(dict.fromkeys(skipped))
+
+
+def check_one_grid(series: DicomSeries) -> None:
+    """Refuse stacks that do not all lie at the same positions."""
+    stacks = series.frame_stacks
+    if series.volumes == len(stacks):
+        return
+    grids = by_grid(stacks, lambda stack: stack[0])
+    if len(grids) > 1:
+        kinds = [f"{len(grid[0])} like {grid[0][0].name}" for grid in grids[:3]]
+        raise InputError(
+            f"{series.name} has slices of {len(grids)} orientations or sizes ({'; '.join(kinds)}), "
+            "so it is not one volume. Write it as DICOM (OUT a folder)."
+        )
+    raise InputError(f"{series.name} is not one volume: {_mismatch(stacks)}. {WRITE_AS_DICOM}")
+
+
+def unevenness(stack: Stack) -> str:
+    """Why no single step leads from each slice of a stack to the next."""
+    if not stack[0].has_geometry:
+        return f"has no position or orientation in {stack[0].name}"
+    steps_mm = np.diff([frame.plane.origin_mm for frame in stack], axis=0)
+    lengths_mm = np.linalg.norm(steps_mm, axis=1)
+    usual = np.argsort(lengths_mm)[(len(lengths_mm) - 1) // 2]
+    worst = int(np.linalg.norm(steps_mm - steps_mm[usual], axis=1).argmax())
+    found_mm, usual_mm = lengths_mm[worst], lengths_mm[usual]
+    missing = round(found_mm / usual_mm) - 1
+    is_gap = missing > 0 and abs(found_mm - (missing + 1) * usual_mm) <= TOLERANCE_MM
+    return (
+        f"is unevenly spaced: {stack[worst].name} and {stack[worst + 1].name} lie "
+        f"{found_mm:.4g} mm apart and others {usual_mm:.4g} mm"
+        + (f", as if {missing} slice(s) were missing between them" if is_gap else "")
+    )
+
+
+def _twin(frame: Frame, stack: Stack) -> Frame | None:
+    return next((other for other in stack if other.plane.coincides_with(frame.plane)), None)
+
+
+def _why_stray(frame: Frame, volume: Stack) -> str:
+    if twin := _twin(frame, volume):
+        return f"extra slice at the position of {twin.name}"
+    return "stray slice, whose orientation, size or position is unlike the others'"
+
+
+def _mismatch(stacks: list[Stack]) -> str:
+    levels = levels_of([frame for stack in stacks for frame in stack])
+    longest = max(stacks, key=len)
+    for stack in stacks:
+        own = {levels[frame] for frame in stack}
+        which = stack[0].label.apart_from(other[0].label for other in stacks)
+        lacking = [frame for frame in longest if levels[frame] not in own]
+        if lacking and len(stack) < len(lacking) and not which:
+            rivals = [frame.name for frame, level in levels.items() if level == levels[stack[0]]]
+            return f"one of {', '.join(rivals[:6])} is an extra slice at that position"
+        if lacking:
+            return (
+                f"{f'the volume with {which}' if which else 'one of its volumes'} is missing "
+                f"{len(lacking)} slice(s), the first at the position of {lacking[0].name}"
+            )
+    moved = next(
+        (frame, other)
+        for stack in stacks
+        for frame, other in zip(stack, stacks[0], strict=True)
+        if not frame.plane.coincides_with(other.plane)
+    )
+    return f"{moved[0].name} is shifted against {moved[1].name}"

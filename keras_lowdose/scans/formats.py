@@ -1,0 +1,63 @@
+"""Which file names stand for which format."""
+
+from pathlib import Path
+
+NIFTI_SUFFIXES = (".nii", ".nii.gz", ".hdr", ".img", ".hdr.gz", ".img.gz")
+NRRD_SUFFIXES = (".nrrd", ".nhdr")
+METAIMAGE_SUFFIXES = (".mha", ".mhd")
+DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+
+_OTHER_HALF = {".hdr": ".img", ".img": ".hdr", ".hdr.gz": ".img.gz", ".img.gz": ".hdr.gz"}
+_OTHER_HALF |= {".nhdr": ".raw", ".mhd": ".raw"}
+
+_SAVE_AS_NIFTI = "save the array and its voxel size as NIfTI"
+_UNREAD = {
+    (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst"): "tar archive: unpack it first",
+    (".7z", ".rar", ".iso"): "archive other than zip: unpack it first",
+    (".dcm.gz", ".ima.gz", ".nrrd.gz", ".mha.gz"): "gzip file: unpack it first",
+    (".nii.bz2", ".nii.xz", ".nii.zst"): "NIfTI packed other than by gzip: unpack it first",
+    (".tif", ".tiff"): f"TIFF picture: start from the scanner's DICOM, or {_SAVE_AS_NIFTI}",
+    (".png", ".jpg", ".jpeg", ".bmp"): "PNG, JPEG or BMP picture: start from the scanner's DICOM",
+    (".mat",): f"MATLAB file: {_SAVE_AS_NIFTI} with niftiwrite",
+    (".h5", ".hdf5", ".mrd"): f"HDF5 file: reconstruct any raw data, then {_SAVE_AS_NIFTI}",
+    (".npy", ".npz"): f"NumPy file: pass the array in Python, or {_SAVE_AS_NIFTI}",
+    (".mgz", ".mgh"): "FreeSurfer MGH volume: convert it to NIfTI with mri_convert or nib-convert",
+    (".mnc",): "MINC volume: convert it to NIfTI with mnc2nii",
+    (".mif", ".mif.gz"): "MRtrix volume: convert it to NIfTI with mrconvert",
+    (".par", ".rec"): "Philips PAR/REC: convert it to NIfTI with dcm2niix",
+    (".raw", ".zraw"): "raw voxels: name their .mhd or .nhdr header instead",
+}
+
+
+def volume_suffix(name: str) -> str:
+    """The ending, in lower case, of a NIfTI, NRRD or MetaImage name; empty for any other."""
+    known = (*NIFTI_SUFFIXES, *NRRD_SUFFIXES, *METAIMAGE_SUFFIXES)
+    return next((suffix for suffix in known if name.lower().endswith(suffix)), "")
+
+
+def is_volume_name(name: str) -> bool:
+    return bool(volume_suffix(name))
+
+
+def is_dicom_name(name: str) -> bool:
+    return name.lower().endswith(DICOM_SUFFIXES)
+
+
+def volume_stem(name: str) -> str:
+    return name[: len(name) - len(volume_suffix(name))] or name
+
+
+def companions(path: Path) -> list[Path]:
+    """The other file of a format that is written as two."""
+    suffix = volume_suffix(path.name)
+    if suffix not in _OTHER_HALF:
+        return []
+    other = _OTHER_HALF[suffix]
+    if suffix in NIFTI_SUFFIXES and path.name.endswith(suffix.upper()):
+        other = other.upper()
+    return [path.with_name(volume_stem(path.name) + other)]
+
+
+def unread_format(name: str) -> str | None:
+    """For a format that people bring and we do not read: what it is, and the way forward."""
+    return next((advice for ends, advice in _UNREAD.items() if name.lower().endswith(ends)), None)

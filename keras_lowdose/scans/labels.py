@@ -1,0 +1,76 @@
+"""What tells the volumes of one series apart."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+PARTS = ("magnitude", "phase", "real", "imaginary")
+
+CONTRASTS = {
+    "part": "image component",
+    "map_of": "mapped quantity",
+    "image_type": "image type",
+    "echo_ms": "echo time",
+    "echo_number": "echo number",
+    "b_value": "b-value",
+    "direction": "diffusion direction",
+    "spin_label": "spin label",
+    "energy_kv": "energy",
+    "kernel": "kernel",
+    "inversion_ms": "inversion time",
+    "flip_deg": "flip angle",
+    "repetition_ms": "repetition time",
+    "coil": "coil",
+    "trigger_ms": "trigger time",
+    "cardiac_phase": "cardiac phase",
+}
+"""The fields of a `Label` that change what an image shows, with their names for messages."""
+_NAMES = CONTRASTS | {"temporal_position": "temporal position", "acquisition": "acquisition"}
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """What the headers say of one volume. A field that they leave out is 0 or empty."""
+
+    part: str = "magnitude"
+    map_of: str = ""
+    """For a quantitative map, its quantity or unit, such as ADC or ms."""
+    image_type: tuple[str, ...] = ()
+    echo_ms: float = 0.0
+    echo_number: float = 0.0
+    b_value: float = 0.0
+    direction: tuple[float, ...] = ()
+    spin_label: str = ""
+    energy_kv: float = 0.0
+    kernel: str = ""
+    inversion_ms: float = 0.0
+    flip_deg: float = 0.0
+    repetition_ms: float = 0.0
+    coil: str = ""
+    trigger_ms: float = 0.0
+    cardiac_phase: float = 0.0
+    temporal_position: float = 0.0
+    acquisition: float = 0.0
+
+    def __str__(self) -> str:
+        return self.apart_from([Label()]) or self.part
+
+    def apart_from(self, others: Iterable["Label"]) -> str:
+        """Such as "echo time 4.92, acquisition 2": the fields in which any of `others` differs."""
+        shown = [(_NAMES[name], getattr(self, name)) for name in _differing_fields([self, *others])]
+        return ", ".join(
+            f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
+            for name, value in shown
+        )
+
+
+def contrast_differences(labels: Iterable[Label]) -> list[str]:
+    """The names of the settings in which volumes differ; none for repeats and time points."""
+    differing = _differing_fields(list(labels))
+    if "temporal_position" in differing and "trigger_ms" in differing:
+        # In a dynamic scan, GE and Philips put the time since its start here.
+        differing.remove("trigger_ms")
+    return [CONTRASTS[name] for name in differing if name in CONTRASTS]
+
+
+def _differing_fields(labels: list[Label]) -> list[str]:
+    return [name for name in _NAMES if len({getattr(label, name) for label in labels}) > 1]
