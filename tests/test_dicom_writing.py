@@ -77,7 +77,7 @@ def test_result_is_a_derived_series_of_the_same_study(lowdose, series, tmp_path)
         assert result.SourceImageSequence[0].ReferencedSOPInstanceUID == source.SOPInstanceUID
         assert result.ImageType == ["DERIVED", "SECONDARY", "AXIAL"]
         assert "blend 0.5" in result.DerivationDescription
-        assert result.SeriesDescription == "x" * 55 + " denoised"
+        assert result.SeriesDescription == "x" * 51 + " 50% denoised"
         assert "LargestImagePixelValue" not in result and "IconImageSequence" not in result
         for kept in (
             "StudyInstanceUID",

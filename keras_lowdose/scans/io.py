@@ -8,7 +8,7 @@ from ..core.errors import InputError
 from ..core.staging import STAMP, Outputs, check_apart, check_output, claim
 from ..core.suffixes import check_folder_name
 from ..core.types import Array, StrPath
-from .dicom.create import check_can_be_ct, create_ct
+from .dicom.create import check_can_be_ct, write_ct
 from .dicom.series import DicomSeries
 from .dicom.volume import check_one_grid
 from .dicom.write import write_derived
@@ -131,7 +131,7 @@ def write_series(
     if isinstance(source, DicomSeries):
         write_derived(slices, source, paths, derivation)
     else:
-        create_ct(slices, source, paths, derivation)
+        write_ct(slices, source, paths, derivation)
 
 
 def _is_file_name(out: Path) -> bool:

@@ -45,7 +45,7 @@ def check_can_be_ct(source: VolumeFile) -> None:
         )
 
 
-def create_ct(
+def write_ct(
     slices: Iterable[Array], source: Series, paths: Iterator[Path], derivation: Derivation
 ) -> None:
     """Write CT images in whole HU, in a study of their own. NaN becomes tagged padding."""
@@ -65,6 +65,10 @@ def create_ct(
         dataset.add_new("PixelPaddingValue", "SS", _PADDING)
         dataset.add_new("PixelData", "OW", stored.astype("<i2").tobytes())
         dataset.save_as(next(paths), enforce_file_format=True)
+
+
+def create_ct(slices: Iterable[Array], source: Series, folder: Path, series: NewSeries) -> None:
+    write_ct(slices, source, iter([folder / "00001.dcm"]), series.derivation)
 
 
 def _decimals(numbers: Iterable[float]) -> list[DSfloat]:

@@ -47,7 +47,7 @@ _KEYS = [
 
 def into_stacks(frames: list[Frame]) -> list[Stack]:
     """Stacks by part, then by orientation, then in the order of the volumes."""
-    stacks = []
+    stacks: list[Stack] = []
     kinds = _grouped(frames, lambda frame: (PARTS.index(frame.label.part), frame.label.map_of))
     for _, kind in sorted(kinds.items()):
         for grid in by_grid(kind, lambda frame: frame):
