@@ -1,41 +1,59 @@
-from pathlib import Path
-from typing import Annotated
-
-from typer import Option
-
-from .console import count_slices, list_skipped, progress_bar, say
-from .options import AssumeHu, Out, Overwrite, Preview, Source, Stages
+from .cohort import finish_cohort
+from .console import list_skipped, progress_bar, say
+from .options import (
+    AssumeHu,
+    Blend,
+    Json,
+    Mirror,
+    Model,
+    NoiseHu,
+    Out,
+    Overwrite,
+    Preview,
+    Source,
+    Stages,
+    Threads,
+)
 
 
 def command(
     source: Source,
     out: Out,
-    model: Annotated[
-        Path | None, Option(help="A model folder or .onnx file. Default: the shipped model.")
-    ] = None,
-    blend: Annotated[
-        float | None,
-        Option(help="The denoised image's share, 0 to 1. Default: 0.7, or an .onnx file's own."),
-    ] = None,
+    model: Model = None,
+    blend: Blend = None,
+    noise_hu: NoiseHu = None,
     stages: Stages = None,
+    mirror: Mirror = False,
     preview: Preview = None,
+    json: Json = None,
+    threads: Threads = None,
     overwrite: Overwrite = False,
     assume_hu: AssumeHu = False,
 ) -> None:
     """Denoise every CT series in IN."""
-    from ..inference.files import denoise_files
+    from ..inference.files import Denoised, denoise_files
 
     with progress_bar() as progress:
-        found = denoise_files(
+        result = denoise_files(
             source,
             out,
             model,
             blend=blend,
+            noise_hu=noise_hu,
             stages=stages,
+            mirror=mirror,
             preview=preview,
+            json_path=json,
             overwrite=overwrite,
             assume_hu=assume_hu,
             progress=progress,
         )
-    list_skipped(found.skipped)
-    say(f"Denoised {count_slices(found)} into {out}")
+    say(f"Device: {result.device}")
+    if not isinstance(result, Denoised):
+        finish_cohort(result, "Denoised")
+        return
+    list_skipped(result.skipped)
+    for series in result.series:
+        say(f"{series.name}: {series.summary}")
+    slices = sum(series.slices for series in result.series)
+    say(f"Denoised {slices:,} slice(s) of {len(result.series)} series into {out}")

@@ -3,8 +3,9 @@ from typing import Annotated
 from typer import Option
 
 from ..core.defaults import DEFAULT_DOSE
-from .console import count_slices, list_skipped, progress_bar, say
-from .options import AssumeHu, Out, Overwrite, Seed, Source
+from .cohort import finish_cohort
+from .console import list_skipped, progress_bar, say
+from .options import AssumeHu, Mirror, Out, Overwrite, Seed, Source, Threads
 
 
 def command(
@@ -14,21 +15,30 @@ def command(
         float, Option(help="A share of the scan's own dose, 0.01 to 1.")
     ] = DEFAULT_DOSE,
     seed: Seed = 0,
+    mirror: Mirror = False,
+    threads: Threads = None,
     overwrite: Overwrite = False,
     assume_hu: AssumeHu = False,
 ) -> None:
     """Make a lower-dose twin of a CT scan."""
-    from ..simulation.simulate import simulate_files
+    from ..simulation.simulate import Simulated, simulate_files
 
     with progress_bar() as progress:
-        found = simulate_files(
+        result = simulate_files(
             source,
             out,
             dose,
             seed=seed,
+            mirror=mirror,
             overwrite=overwrite,
             assume_hu=assume_hu,
             progress=progress,
         )
-    list_skipped(found.skipped)
-    say(f"Simulated {count_slices(found)} at {dose:g} of the dose into {out}")
+    if not isinstance(result, Simulated):
+        finish_cohort(result, "Simulated")
+        return
+    list_skipped(result.skipped)
+    for series in result.series:
+        say(f"{series.name}: {series.summary}")
+    slices = f"{sum(series.slices for series in result.series):,} slice(s)"
+    say(f"Simulated {slices} of {len(result.series)} series at {dose:g} of the dose into {out}")

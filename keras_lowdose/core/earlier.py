@@ -1,7 +1,7 @@
 """What already lies where a result is to go, and whether it may be replaced."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from .errors import InputError
@@ -35,9 +35,12 @@ def listing(top: Path) -> Listing:
     return {place: (s.st_ino, s.st_size, s.st_mtime_ns) for place, s in statuses.items()}
 
 
-def check_replaceable(tops: Sequence[Path], overwrite: bool) -> None:
-    """Refuse unless `tops` hold nothing or, with `overwrite`, one earlier result, unchanged."""
-    unsealed, vouched_for = [], set[str]()
+def check_replaceable(tops: Sequence[Path], overwrite: bool, known: Iterable[str] = ()) -> None:
+    """Refuse unless `tops` hold nothing or, with `overwrite`, one earlier result, unchanged.
+
+    `known` has the `companion_digest` of files that a record elsewhere shows to be ours.
+    """
+    unsealed, vouched_for = [], set(known)
     for top in tops:
         for path in contents(top):
             if not overwrite:

@@ -15,6 +15,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+STAMP = "keras-lowdose:result"
+"""Says in a header who wrote the file. Copies of the header say so too; the seal is the proof."""
+
 _TOKEN = re.compile(rb"lowdose-seal:(\d+):([0-9a-f]{16}):([0-9a-f]*);")
 _DIGEST_CHARACTERS = 16
 _MOST_COMPANIONS = 16
@@ -178,6 +181,8 @@ def _seal_together(files: list[Path], depth: int) -> None:
     slots = {path: _slot_of(path, _ends(path)[0]) for path in files}
     if not any(slots.values()):
         return
+    if any(slot and slot.most_companions > 1 for p, slot in slots.items() if p.suffix != ".json"):
+        slots |= {path: None for path in files if _is_copied_json(path)}
     companions = tuple(companion_digest(path) for path, slot in slots.items() if not slot)
     for path, slot in slots.items():
         if slot:
@@ -186,6 +191,11 @@ def _seal_together(files: list[Path], depth: int) -> None:
             place = earlier[1] if earlier else range(start, start + slot.replaces)
             seal = Seal(depth, _digest(path, place), companions[: slot.most_companions])
             _splice(path, place, slot.wrap(seal.token))
+
+
+def _is_copied_json(path: Path) -> bool:
+    """A sidecar stays as it was, byte for byte, and the scan beside it vouches for it."""
+    return path.suffix == ".json" and STAMP.encode() not in _ends(path)[0]
 
 
 def _splice(path: Path, place: range, content: bytes) -> None:

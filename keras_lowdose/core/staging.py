@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +14,10 @@ from .earlier import Listing, check_replaceable, listing
 from .errors import InputError
 from .locks import EARLIER, LOCK, PARTIAL_SUFFIX, locked, real_path
 from .overlap import check_apart
-from .seals import seal_result
+from .seals import STAMP, seal_result
 from .types import StrPath
 
 __all__ = ["PARTIAL_SUFFIX", "STAMP", "Outputs", "check_apart", "claim", "locked", "replacing"]
-
-STAMP = "keras-lowdose:result"
-"""Says in a header who wrote the file. Copies of the header say so too; the seal is the proof."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,8 @@ class _Claim:
     is_folder: bool
     holder: Path
     found: dict[str, Listing]
+    outdated: tuple[str, ...] = ()
+    """Names beside it that go even if nothing takes their place."""
 
     @property
     def draft(self) -> Path:
@@ -73,6 +72,21 @@ class Outputs:
             raise InputError(f"{out} must end in {suffix}.")
         return self._claim(Path(out), [], overwrite=True, folder=False)
 
+    def among(self, folder: Path, names: Sequence[str], known: Iterable[str] = ()) -> Path:
+        """A draft of `folder` for one result among many, whose earlier files were `names`.
+
+        `known` is as for `check_replaceable`.
+        """
+        paths = [real_path(folder) / name for name in dict.fromkeys(names)]
+        for path in paths:
+            check_apart(path, self._inputs)
+        check_replaceable([path for path in paths if path.is_symlink()], overwrite=True)
+        holder = self._locks.enter_context(locked(paths[0]))
+        found = {path.name: listing(path) for path in paths}
+        check_replaceable([folder / name for name in found], self._overwrite, known)
+        self._claims.append(_Claim(paths[0], paths[0], False, holder, found, tuple(found)))
+        return holder
+
     def _claim(self, out: Path, beside: list[str], overwrite: bool, folder: bool) -> Path:
         target = real_path(out)
         out = target if out.name in ("", "..") else out
@@ -107,10 +121,17 @@ class Outputs:
             seal_result(claim.drafts())
         for claim, draft in moves:
             _set_aside(claim, draft)
+        for claim in self._claims:
+            for name in claim.outdated:
+                _set_aside(claim, claim.holder / name)
         with ExitStack() as undo:
             for claim, draft in moves:
                 draft.rename(claim.home_of(draft))
                 undo.callback(claim.home_of(draft).rename, draft)
+            for claim in self._claims:  # or the lock's release would put back what is outdated
+                if (claim.holder / EARLIER).exists():
+                    (claim.holder / EARLIER).rename(claim.holder / ".replaced")
+                    undo.callback((claim.holder / ".replaced").rename, claim.holder / EARLIER)
             undo.pop_all()
 
 
@@ -162,7 +183,9 @@ def _set_aside(claim: _Claim, draft: Path) -> None:
                 f"{home / place} was added or changed during the run, so nothing is replaced. "
                 "Move it, or write elsewhere."
             )
-    if aside.is_dir() == draft.is_dir():  # whoever restricted it meant the result too
+    if (
+        draft.exists() and aside.is_dir() == draft.is_dir()
+    ):  # whoever restricted it meant the result too
         shutil.copymode(aside, draft)
 
 

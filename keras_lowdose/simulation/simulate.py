@@ -1,7 +1,12 @@
 """A lower-dose twin of a CT scan: in memory, or files to files."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import hashlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Integral, Real
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -9,30 +14,59 @@ from .. import __version__
 from ..core.defaults import DEFAULT_DOSE
 from ..core.errors import InputError
 from ..core.progress import Progress, silent, tracked
-from ..core.staging import staged
-from ..core.types import Array, StrPath
+from ..core.results import Result
+from ..core.staging import claim
+from ..core.types import Image, Spacing, StrPath
 from ..scans.array_series import ASSUMED_PIXEL_MM
+from ..scans.cohort import Cohort, Job, is_cohort, run_cohort
 from ..scans.discover import Found, find_ct
-from ..scans.hounsfield import as_seen, measured
-from ..scans.in_memory import ScanOrArray, ct_slices, gather
-from ..scans.io import check_scan_output, write_all
-from ..scans.series import Derivation, Scan, Series, Slice
-from .dose import add_noise, measure_noise
+from ..scans.in_memory import as_scan, ct_slices, gather
+from ..scans.io import claim_scans, fit_to_output, write_all
+from ..scans.series import Derivation, Scan, Series
+from .series import lower_dose
+
+_SOFT_TISSUE_HU = (-150, 250)
+
+
+@dataclass(frozen=True)
+class SimulatedSeries(Result):
+    """`noise_added_hu` is in the middle slice's soft tissue, and None where that has none."""
+
+    name: str
+    slices: int
+    noise_added_hu: float | None
+
+    @property
+    def summary(self) -> str:
+        amount = "" if self.noise_added_hu is None else f"{self.noise_added_hu:.1f} HU of "
+        return f"{amount}noise added"
+
+
+@dataclass(frozen=True)
+class Simulated(Result):
+    series: list[SimulatedSeries]
+    skipped: list[tuple[str, str]]
 
 
 def simulate(
-    scan: ScanOrArray,
+    scan: Any,
     dose: float = DEFAULT_DOSE,
     *,
     seed: int = 0,
-    spacing_mm: tuple[float, float] = (ASSUMED_PIXEL_MM, ASSUMED_PIXEL_MM),
+    spacing_mm: Spacing = (ASSUMED_PIXEL_MM, ASSUMED_PIXEL_MM),
     assume_hu: bool = False,
-) -> ScanOrArray:
-    """The scan at `dose`, a share of its own. `spacing_mm` is for arrays; a `Scan` has its own."""
-    derivation, slices = _derivation(dose, seed), ct_slices(scan, assume_hu)
-    spacings = [scan.spacing_mm if isinstance(scan, Scan) else spacing_mm] * len(slices)
-    noisy = _lower(slices.__getitem__, spacings, dose, np.random.default_rng(seed), "The scan")
-    return gather(noisy, scan, derivation)
+    progress: Progress = silent,
+) -> Any:
+    """The scan at `dose`, a share of its own. It takes and gives the same kinds as `denoise`.
+
+    `spacing_mm` is for arrays; a scan has its own.
+    """
+    derivation = _derivation(dose, seed)
+    given: Any = as_scan(scan)
+    slices = ct_slices(given, assume_hu)
+    spacings = [given.spacing_mm if isinstance(given, Scan) else spacing_mm] * len(slices)
+    noisy = lower_dose(slices.__getitem__, spacings, dose, [seed, 0], "The scan")
+    return gather(tracked(noisy, len(slices), "Simulating", progress), given, derivation)
 
 
 def simulate_files(
@@ -41,57 +75,76 @@ def simulate_files(
     dose: float = DEFAULT_DOSE,
     *,
     seed: int = 0,
+    mirror: bool = False,
     overwrite: bool = False,
     assume_hu: bool = False,
     progress: Progress = silent,
-) -> Found:
-    """`lowdose simulate`: every CT series under `source` goes to `out`."""
-    derivation, rng = _derivation(dose, seed), np.random.default_rng(abs(seed))
-    found = find_ct(Path(source), assume_hu=assume_hu, progress=progress)
-    check_scan_output(found, Path(out), overwrite)
+) -> Simulated | Cohort:
+    """`lowdose simulate`: every CT series under `source` goes to `out`.
 
-    def new_values(series: Series) -> Iterable[Array]:
-        spacings = [plane.spacing_mm for plane in series.planes]
-        task = f"Simulating {found.series.index(series) + 1} of {len(found.series)}"
-        noisy = _lower(series.read, spacings, dose, rng, series.name)
-        yield from tracked(noisy, len(series), task, progress)
-        series.release()
+    With `mirror`, or for a folder that holds no DICOM, each scan keeps its path and its format.
+    """
+    source, out, derivation = Path(source), Path(out), _derivation(dose, seed)
 
-    with staged(Path(out)) as draft:
+    def write(found: Found, draft: Path, key: list[int], report: Progress) -> list[SimulatedSeries]:
+        rows: list[SimulatedSeries] = []
+
+        def new_values(series: Series) -> Iterator[Image]:
+            count = found.series.index(series)
+            task = f"Simulating {count + 1} of {len(found.series)}"
+            noisy = _lower_series(series, dose, [seed, count, *key], rows)
+            return tracked(noisy, len(series), task, report)
+
         write_all(found, draft, new_values, derivation)
-    return found
+        return rows
+
+    def work(job: Job) -> list[SimulatedSeries]:
+        # By its name, so that a scan's noise is its own and stays when others join the cohort.
+        key = int.from_bytes(hashlib.sha256(os.fsencode(job.name)).digest()[:8])
+        ((draft, found),) = job.outputs.items()
+        return write(found, draft, [key], job.progress)
+
+    if is_cohort(source, out, mirror, "CT"):
+        return run_cohort(
+            source,
+            out,
+            work,
+            modality="CT",
+            label="simulated",
+            settings={"dose": dose, "seed": seed},
+            overwrite=overwrite,
+            assume_hu=assume_hu,
+            progress=progress,
+        )
+    found = fit_to_output(find_ct(source, assume_hu=assume_hu, progress=progress), out)
+    with claim(inputs=[source], overwrite=overwrite) as outputs:
+        rows = write(found, claim_scans(outputs, found, out), [], progress)
+    return Simulated(rows, found.skipped)
+
+
+def _lower_series(
+    series: Series, dose: float, seed: list[int], rows: list[SimulatedSeries]
+) -> Iterator[Image]:
+    """The noisy slices; the series' row joins `rows` on the way."""
+    spacings = [plane.spacing_mm for plane in series.planes]
+    for index, noisy in enumerate(lower_dose(series.read, spacings, dose, seed, series.name)):
+        if index == len(series) // series.volumes // 2:
+            before = series.read(index).values
+            low, high = _SOFT_TISSUE_HU
+            added = (noisy - before)[(before > low) & (before < high)]
+            added_hu = round(float(np.std(added)), 2) if added.size else None
+            rows.append(SimulatedSeries(series.name, len(series), added_hu))
+        yield noisy
+    series.release()
 
 
 def _derivation(dose: float, seed: int) -> Derivation:
-    if not 0.01 <= dose <= 1:
-        raise InputError(f"The dose is a share of the scan's own, from 0.01 to 1; got {dose}.")
+    if not (isinstance(dose, Real) and 0.01 <= dose <= 1):
+        raise InputError(f"`dose=` is a share of the scan's own, from 0.01 to 1; got {dose!r}.")
+    if not (isinstance(seed, Integral) and seed >= 0):
+        raise InputError(f"`seed=` is a whole number from 0 up; got {seed!r}.")
     return Derivation(
         f"simulated {dose:.0%} dose",
         f"Noise added by keras-lowdose {__version__} to simulate {dose:g} of the dose, "
         f"seed {seed}. Research use only.",
     )
-
-
-def _lower(
-    read: Callable[[int], Slice],
-    spacings_mm: Sequence[tuple[float, float]],
-    dose: float,
-    rng: np.random.Generator,
-    name: str,
-) -> Iterator[Array]:
-    """A slice with nothing to measure in, such as air above the head, borrows the tube's output."""
-    calibration = None
-    for index, spacing_mm in enumerate(spacings_mm):
-        piece = read(index)
-        seen = as_seen(piece)
-        calibration = measure_noise(seen, spacing_mm) or calibration
-        for later in range(index + 1, len(spacings_mm)):
-            if calibration:
-                break
-            calibration = measure_noise(as_seen(read(later)), spacings_mm[later])
-        if calibration is None:
-            raise InputError(
-                f"{name} has no noisy soft tissue or water, so its own dose cannot be measured."
-            )
-        noisy = add_noise(seen, calibration.draw(seen, spacing_mm, dose, rng))
-        yield piece.values + (noisy - seen) * measured(piece)

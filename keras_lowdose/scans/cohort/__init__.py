@@ -1,0 +1,23 @@
+"""A tree of scans to a tree of results, one scan at a time."""
+
+from .bids import is_set_apart, source_name
+from .job import Job, LeftOut
+from .manifest import Cohort, CohortScan
+from .masks import is_label_image
+from .parts import part_of
+from .run import run_cohort
+from .walk import cohort_inputs, is_cohort
+
+__all__ = [
+    "Cohort",
+    "CohortScan",
+    "Job",
+    "LeftOut",
+    "cohort_inputs",
+    "is_cohort",
+    "is_label_image",
+    "is_set_apart",
+    "part_of",
+    "run_cohort",
+    "source_name",
+]

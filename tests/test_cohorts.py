@@ -1,0 +1,285 @@
+import json
+import os
+import shutil
+
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK
+from builders import (
+    axial_image,
+    hu_of,
+    noisy_pair,
+    phantom,
+    save_nifti,
+    snapshot,
+    voxels_of,
+    write_series,
+)
+
+import keras_lowdose
+from keras_lowdose.core import staging
+from keras_lowdose.core.errors import InputError
+from keras_lowdose.scans.cohort import run_cohort, source_name
+from keras_lowdose.scans.io import write_all
+from keras_lowdose.scans.pairs import find_pairs
+from keras_lowdose.scans.series import Derivation
+
+MANIFEST = "lowdose-manifest.json"
+
+
+def save_ct(path, seed=0, shape=(64, 72)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nibabel.save(axial_image(noisy_pair(2, shape, seed)[1], np.int16), path)
+    return path
+
+
+def save_mr(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return save_nifti(path, np.random.default_rng(0).uniform(1, 3, (20, 20, 2)).astype("f4"))
+
+
+def names_in(folder):
+    return {path.relative_to(folder).as_posix() for path in snapshot(folder)} - {MANIFEST}
+
+
+def records_in(folder):
+    return {scan["source"]: scan for scan in json.loads((folder / MANIFEST).read_text())["scans"]}
+
+
+def copy_cohort(root, modality="CT", jobs=None, settings=None, source="in", **options):
+    """Runs a cohort whose work is to copy, and gives each scan's status."""
+
+    def work(job):
+        for draft, found in job.outputs.items():
+            copy = Derivation("copy", "A copy.")
+            write_all(found, draft, lambda series: (s.values for s in series.slices()), copy)
+        if jobs is not None:
+            jobs.append(job)
+        return [{"sigma": 1}]
+
+    options |= {"modality": modality, "label": "denoised", "settings": settings or {}}
+    cohort = run_cohort(root / source, root / "out", work, **options)
+    return {scan.source: scan.status for scan in cohort.scans}
+
+
+def test_folder_of_volume_files_keeps_paths_formats_and_values(lowdose, tmp_path):
+    names = {
+        "a/ct.nii.gz",
+        "b/ct.nii",
+        "b/x y/pair.hdr",
+        "b/x y/pair.img",
+        "c.nrrd",
+        "d.mhd",
+        "d.raw",
+    }
+    for seed, name in enumerate(["a/ct.nii.gz", "b/ct.nii", "b/x y/pair.hdr"]):
+        save_ct(tmp_path / "in" / name, seed)
+    for name in ("c.nrrd", "d.mhd"):
+        SimpleITK.WriteImage(SimpleITK.ReadImage(tmp_path / "in/b/ct.nii"), tmp_path / "in" / name)
+    (tmp_path / "in/a/ct.json").write_text('{"KVP": 120}')
+    run = lowdose("denoise", "in", "out", "--json", "out/run.json", "--preview", "p.png")
+    assert run.code == 0
+    assert names_in(tmp_path / "out") == names | {"a/ct.json", "run.json"}
+    assert (tmp_path / "out/a/ct.json").read_text() == '{"KVP": 120}'
+    assert (tmp_path / "p.png").exists()
+    assert lowdose("denoise", "in/b/ct.nii", "alone.nii").code == 0
+    for name in ("b/ct.nii", "c.nrrd", "d.mhd"):
+        result = SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(tmp_path / "out" / name))
+        np.testing.assert_array_equal(result.T, voxels_of(tmp_path / "alone.nii"))
+    record = records_in(tmp_path / "out")["b/ct.nii"]
+    assert (record["result"], record["settings"]["blend"]) == ("b/ct.nii", 0.7)
+    assert record["noise"][0]["noise_after_hu"] < record["noise"][0]["noise_before_hu"]
+
+    assert lowdose("denoise", "in", "out", "--blend", 0).refused("blend 0.7", "--overwrite")
+    assert lowdose("denoise", "in", "out", "--blend", 0, "--overwrite").code == 0
+    np.testing.assert_array_equal(*(voxels_of(tmp_path / s / "b/ct.nii") for s in ("in", "out")))
+
+
+def test_bad_scans_are_named_and_the_rest_go_on(lowdose, tmp_path):
+    cut = save_ct(tmp_path / "in/a/cut.nii.gz")
+    cut.write_bytes(cut.read_bytes()[:-900])
+    save_mr(tmp_path / "in/b/mr.nii")
+    (tmp_path / "in/b/gone.nii").symlink_to("nowhere")
+    torn = write_series(tmp_path / "in/c", noisy_pair(3)[0]) / "IM2"
+    torn.write_bytes(torn.read_bytes()[:-900])
+    save_ct(tmp_path / "in/d/good.nii")
+    run = lowdose("denoise", "in", "out", "--mirror")
+    assert run.code == 1
+    assert all(name in run.err for name in ("4 of 5", "a/cut.nii.gz", "b/mr.nii", "b/gone.nii"))
+    assert "IM2 is cut short" in run.out
+    assert {path.name for path in (tmp_path / "out").rglob("*")} == {"d", "good.nii", MANIFEST}
+    assert "not in HU" in records_in(tmp_path / "out")["b/mr.nii"]["error"]
+
+
+def test_rerun_does_only_what_is_missing_or_changed(tmp_path):
+    source, out = tmp_path / "in", tmp_path / "out"
+    for name in ("same", "touched", "changed", "lost", "described", "edited"):
+        save_ct(source / f"{name}.nii")
+        (source / f"{name}.json").write_text("{}")
+    write_series(source / "holed", noisy_pair(2)[0])
+    assert set(copy_cohort(tmp_path).values()) == {"done"}
+    before = snapshot(out)
+    assert set(copy_cohort(tmp_path).values()) == {"unchanged"}
+    assert snapshot(out) == before
+
+    (source / "touched.nii").touch()
+    times = (source / "changed.nii").stat()
+    os.utime(save_ct(source / "changed.nii", 1), ns=(times.st_atime_ns, times.st_mtime_ns))
+    (source / "described.json").unlink()
+    save_ct(source / "new.nii")
+    (out / "lost.nii").unlink()
+    (out / "holed/00002.dcm").unlink()
+    edited = nibabel.load(out / "edited.nii")
+    nibabel.Nifti1Image(voxels_of(out / "edited.nii") * 0, None, edited.header).to_filename(
+        out / "edited.nii"
+    )
+    redone = ["changed.nii", "described.nii", "holed", "lost.nii", "new.nii"]
+    expected = {"same.nii": "unchanged", "touched.nii": "unchanged", "edited.nii": "failed"}
+    assert copy_cohort(tmp_path, overwrite=False) == expected | dict.fromkeys(redone, "done")
+    assert copy_cohort(tmp_path, overwrite=True)["edited.nii"] == "failed"
+    assert not voxels_of(out / "edited.nii").any()
+    assert not (out / "described.json").exists()
+    np.testing.assert_array_equal(voxels_of(out / "changed.nii"), voxels_of(source / "changed.nii"))
+
+
+def test_another_trees_scan_of_the_same_name_needs_overwrite(tmp_path):
+    save_ct(tmp_path / "in/ct.nii")
+    save_ct(tmp_path / "other/ct.nii", seed=1)
+    copy_cohort(tmp_path)
+    shutil.copytree(tmp_path / "in", tmp_path / "moved")
+    assert copy_cohort(tmp_path, source="moved") == {"ct.nii": "unchanged"}
+    for _ in range(2):
+        assert copy_cohort(tmp_path, source="other") == {"ct.nii": "failed"}
+    assert copy_cohort(tmp_path, source="other", overwrite=True) == {"ct.nii": "done"}
+
+
+def test_run_that_dies_just_after_placing_a_result_goes_on(tmp_path, monkeypatch):
+    place = staging.Outputs._place
+
+    def place_and_die(outputs):
+        place(outputs)
+        shutil.copytree(tmp_path / "out", tmp_path / "as_killed")
+        raise KeyboardInterrupt
+
+    for name in "ab":
+        save_ct(tmp_path / f"in/{name}.nii")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(staging.Outputs, "_place", place_and_die)
+        copy_cohort(tmp_path)
+    shutil.rmtree(tmp_path / "out")
+    (tmp_path / "as_killed").rename(tmp_path / "out")
+    assert copy_cohort(tmp_path) == {"a.nii": "done", "b.nii": "done"}
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"a.nii", "b.nii", MANIFEST}
+
+
+def test_second_run_into_one_tree_is_locked_out(tmp_path):
+    save_ct(tmp_path / "in/a.nii")
+    with staging.locked(tmp_path / "out" / MANIFEST), pytest.raises(InputError, match="Another"):
+        copy_cohort(tmp_path)
+
+
+def test_dicom_keeps_its_folders_and_no_name_from_a_zip_becomes_a_path(tmp_path):
+    source, hu = tmp_path / "in", noisy_pair(2)[0]
+    for folder in (".", "p1", "p1/thin", "p2.nii"):
+        write_series(source / folder, hu)
+    shutil.copytree(source / "p2.nii", source / "copy")
+    for index, file in enumerate(sorted(write_series(tmp_path / "dealt", hu).iterdir())):
+        (source / f"p3/{index}").mkdir(parents=True)
+        file.rename(source / f"p3/{index}/IM")
+    shutil.make_archive(source / "p4", "zip", source / "p1", "thin")
+    (source / "p1/up").symlink_to(source)
+    folders = ["", "p1/", "p1/thin/", "p2.nii/", "copy/", "p3/", "p4/"]
+    for overwrite in (False, True):
+        statuses = copy_cohort(tmp_path, settings={"run": overwrite}, overwrite=overwrite)
+        assert list(statuses.values()) == ["done"] * 7
+        assert names_in(tmp_path / "out") == {f"{f}0000{n}.dcm" for f in folders for n in (1, 2)}
+    np.testing.assert_array_equal(hu_of(tmp_path / "out/p3"), hu)
+
+
+def test_masks_are_left_out_by_name_or_by_content(tmp_path):
+    save_ct(tmp_path / "in/masked.nii")
+    save_ct(tmp_path / "in/liver_mask.nii")
+    axial_image(phantom(2)).to_filename(tmp_path / "in/noise_free.nii")
+    axial_image(phantom(2) > 0).to_filename(tmp_path / "in/kidney.nii")
+    atlas = np.arange(200, dtype=np.int16).reshape(2, 10, 10).repeat(6, 1).repeat(6, 2)
+    axial_image(atlas, np.int16).to_filename(tmp_path / "in/atlas.nii")
+    for status in ("done", "unchanged"):
+        assert copy_cohort(tmp_path) == {"masked.nii": status, "noise_free.nii": status}
+
+
+def test_bids_dataset_becomes_a_derivative_dataset(tmp_path):
+    source, jobs = tmp_path / "in", []
+    anat = "sub-01/anat/sub-01_"
+    for name in ("part-mag_T2w", "part-phase_T2w", "desc-preproc_T1w", "part-phase_PDw", "dseg"):
+        save_mr(source / f"{anat}{name}.nii.gz")
+    save_mr(source / "sub-01/dwi/sub-01_dwi.nii")
+    save_mr(source / f"derivatives/other/{anat}desc-x_T1w.nii")
+    texts = {
+        "dataset_description.json": "{}",
+        "T2w.json": '{"EchoTime": 1, "FlipAngle": 90}',
+        f"{anat}part-phase_T2w.json": '{"EchoTime": 2, "Units": "rad"}',
+        "dwi.bval": "0 1000",
+    }
+    for name, text in texts.items():
+        (source / name).write_text(text)
+    (tmp_path / "out").symlink_to(source / "derivatives/lowdose")
+    assert list(copy_cohort(tmp_path, "MR", jobs).values()) == ["done"] * 3
+    out = source / "derivatives/lowdose"
+    stems = [
+        "part-mag_desc-denoised_T2w",
+        "part-phase_desc-denoised_T2w",
+        "desc-preprocDenoised_T1w",
+    ]
+    assert names_in(out) == {
+        *(f"{anat}{stem}{end}" for stem in stems for end in (".nii.gz", ".json")),
+        *(f"sub-01/dwi/sub-01_desc-denoised_dwi{end}" for end in (".nii", ".json", ".bval")),
+        *("dataset_description.json", ".bidsignore"),
+    }
+    assert [list(job.parts.values()) for job in jobs] == [[], ["magnitude", "phase"], []]
+    sidecar = json.loads((out / f"{anat}{stems[1]}.json").read_text())
+    assert sidecar.items() >= {"EchoTime": 2, "FlipAngle": 90, "SkullStripped": False}.items()
+    assert json.loads((out / "dataset_description.json").read_text())["DatasetType"] == "derivative"
+    assert [source_name(f"sub-01_{stem}") for stem in stems[1:]] == [
+        "sub-01_part-phase_T2w",
+        "sub-01_desc-preproc_T1w",
+    ]
+
+
+def test_parts_pair_by_the_names_that_converters_give(tmp_path):
+    jobs = []
+    for name in ("a", "a_ph", "b_real", "b_imaginary", "c_mag", "c_phase", "portal_phase", "d_ph"):
+        save_mr(tmp_path / f"in/{name}.nii")
+    copy_cohort(tmp_path, "MR", jobs)
+    assert [[path.stem for path in job.sources.values()] for job in jobs] == [
+        ["a", "a_ph"],
+        ["b_real", "b_imaginary"],
+        ["c_mag", "c_phase"],
+        ["portal_phase"],
+    ]
+
+
+def test_tree_is_never_written_into_its_input(tmp_path):
+    save_ct(tmp_path / "in/a/ct.nii")
+    (tmp_path / "in/b").mkdir()
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/a").symlink_to(tmp_path / "in/b")
+    before = snapshot(tmp_path / "in")
+    assert copy_cohort(tmp_path, overwrite=True) == {"a/ct.nii": "failed"}
+    with pytest.raises(InputError, match="overlaps the input"):
+        keras_lowdose.denoise_files(tmp_path / "in", tmp_path / "in/denoised")
+    assert snapshot(tmp_path / "in") == before
+
+
+def test_simulated_tree_pairs_with_its_source_and_each_scan_has_its_own_noise(lowdose, tmp_path):
+    full, low = tmp_path / "full", tmp_path / "low"
+    for subject in ("sub-1", "sub-2"):
+        save_ct(full / subject / f"ct/{subject}_ct.nii.gz", shape=(96, 96))
+        axial_image(phantom(2) > 0).to_filename(full / subject / "ct/liver.nii.gz")
+    (full / "dataset_description.json").write_text("{}")
+    write_series(full / "p3", noisy_pair(1, (96, 96))[1])
+    assert lowdose("simulate", full, low, "--mirror").code == 0
+    pairs = [pair.read(0) for pair in find_pairs(low, full)]
+    added = [(noisy.values - clean.values).ravel() for noisy, clean in pairs]
+    assert len(added) == 3
+    assert np.abs(np.corrcoef(added) - np.eye(3)).max() < 0.15
