@@ -6,6 +6,7 @@ from .manifest import Cohort, CohortScan
 from .masks import is_label_image
 from .parts import part_of
 from .run import run_cohort
+from .trees import find_ct_tree
 from .walk import cohort_inputs, is_cohort
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Job",
     "LeftOut",
     "cohort_inputs",
+    "find_ct_tree",
     "is_cohort",
     "is_label_image",
     "is_set_apart",
