@@ -1,24 +1,31 @@
 from pathlib import Path
 from typing import Annotated
 
-from rich import box
-from rich.table import Table
-from rich.text import Text
 from typer import Option
 
 from ..core.defaults import DEFAULT_BLEND
-from .console import printable, progress_bar, say, stdout
-from .options import AssumeHu, Full
+from ..core.errors import InputError
+from .console import progress_bar, say, show
+from .options import AssumeHu, Json, Threads
 
 
 def command(
-    low: Annotated[list[Path], Option(help="A low-dose scan or tree of scans. May repeat.")],
-    full: Full,
+    low: Annotated[
+        list[Path] | None, Option(help="A low-dose scan or tree of scans. May repeat.")
+    ] = None,
+    full: Annotated[
+        list[Path] | None, Option(help="Its full-dose twin. Without one, use `lowdose study`.")
+    ] = None,
     model: Annotated[
         list[str] | None, Option(help="A model folder, .onnx file or `shipped`. May repeat.")
     ] = None,
+    result: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=PATH", help="What another tool made of --low. May repeat."),
+    ] = None,
     baseline: Annotated[
-        list[str] | None, Option(metavar="NAME[:SIGMA]", help="bm3d or wnnm. May repeat.")
+        list[str] | None,
+        Option(metavar="NAME[:SIGMA]", help="bm3d or wnnm; SIGMA in HU, or best. May repeat."),
     ] = None,
     sigma: Annotated[
         list[float] | None, Option(help="Also run every baseline at this many HU. May repeat.")
@@ -29,19 +36,20 @@ def command(
     disc_slices: Annotated[
         int, Option(min=0, max=100_000, help="How many slices get inserted discs.")
     ] = 4,
-    json: Annotated[Path | None, Option(metavar="F.json", help="Save every figure.")] = None,
+    json: Json = None,
     report: Annotated[Path | None, Option(metavar="F.html", help="Save a page.")] = None,
     assume_hu: AssumeHu = False,
+    threads: Threads = None,
 ) -> None:
-    """Score models and baselines on paired CT scans."""
+    """Score models, baselines and other tools' results on paired CT scans."""
     from ..evaluation.evaluate import evaluate
-    from ..evaluation.tables import tables
 
     with progress_bar() as progress:
-        results = evaluate(
-            low,
+        evaluation = evaluate(
+            low or [],
             full,
             models=model or [None],
+            results=_by_name(result or []),
             baselines=baseline or (),
             sigmas_hu=sigma or (),
             blend=blend,
@@ -51,19 +59,16 @@ def command(
             assume_hu=assume_hu,
             progress=progress,
         )
-    if not stdout.is_terminal:
-        stdout.width = 200
-    for table in tables(results):
-        shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-        for place, name in enumerate(table.header):
-            shown.add_column(
-                name, justify="right" if place else "left", no_wrap=place > 0, overflow="fold"
-            )
-        for cells in table.body:
-            shown.add_row(*(Text(printable(cell)) for cell in cells))
-        say(table.title)
-        stdout.print(shown, soft_wrap=False)
-        say(table.note)
-        say("")
+    show(*evaluation.tables())
     for path in filter(None, (json, report)):
         say(f"Wrote {path}")
+
+
+def _by_name(results: list[str]) -> dict[str, list[Path]]:
+    paths: dict[str, list[Path]] = {}
+    for result in results:
+        name, _, path = result.partition("=")
+        if not (name and path):
+            raise InputError(f"--result takes NAME=PATH, such as mine=out/; got {result!r}.")
+        paths.setdefault(name, []).append(Path(path).expanduser())  # no shell expands after =
+    return paths

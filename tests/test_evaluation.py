@@ -9,7 +9,7 @@ from skimage import data as samples
 from skimage import metrics, restoration
 
 import keras_lowdose
-from keras_lowdose.evaluation import methods, physics
+from keras_lowdose.evaluation import baselines, physics
 from keras_lowdose.evaluation.metrics import psnr_db, ssim
 from keras_lowdose.evaluation.probes import Layout, Probes
 from keras_lowdose.evaluation.wnnm import wnnm
@@ -116,7 +116,7 @@ def test_rows_cover_stages_baselines_and_blends(lowdose, tmp_path):
 
 
 def test_missing_bm3d_gets_one_line(lowdose, trees, monkeypatch):
-    monkeypatch.setattr(methods, "find_spec", lambda name: None)
+    monkeypatch.setattr(baselines, "find_spec", lambda name: None)
     run = lowdose("evaluate", "--low", trees[0], "--full", trees[1], "--baseline", "bm3d")
     assert run.refused("pip install bm3d")
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.progress import Progress, silent
-from ..core.staging import check_output, staged
+from ..core.staging import claim
 from ..core.types import Array
 from ..inference.files import denoise_files
 from ..scans.array_series import ASSUMED_PIXEL_MM, ArraySeries
@@ -54,7 +54,7 @@ _ANATOMY = [
     ),
 ]
 _SCANNER = Calibration(
-    6e4, np.array([0.17, 0.3, 0.45, 0.6, 0.72]), np.array([1, 0.75, 0.36, 0.1, 0.02])
+    np.array([0.17, 0.3, 0.45, 0.6, 0.72]), 0.004 * np.array([1, 0.75, 0.36, 0.1, 0.02])
 )
 
 
@@ -72,11 +72,11 @@ def run_demo(
     out: Path, *, overwrite: bool = False, progress: Progress = silent
 ) -> tuple[float, float]:
     """Write the sample, its result and a picture. Returns the RMS error before and after."""
-    check_output(out, overwrite=overwrite, folder=True)
     noisy, clean = map(np.stack, zip(*map(sample_pair, range(_SLICES)), strict=True))
     sample = ArraySeries([Slice(image, np.zeros(image.shape, bool)) for image in noisy], "sample")
     made = Derivation("synthetic quarter dose", "A synthetic phantom from keras-lowdose.")
-    with staged(out) as draft:
+    with claim(inputs=[], overwrite=overwrite) as outputs:
+        draft = outputs.folder(out)
         write_all(Found([sample], []), draft / "low_dose", lambda _: noisy, made)
         picture = draft / "before_after.png"
         denoise_files(draft / "low_dose", draft / "denoised", preview=picture, progress=progress)

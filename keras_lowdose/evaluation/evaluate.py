@@ -1,59 +1,33 @@
-"""Score models and baselines on pairs of scans."""
+"""Score models, baselines and other tools' results on pairs of scans."""
 
-import json
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
-
-import numpy as np
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from .. import __version__
 from ..core.defaults import DEFAULT_BLEND, check_blend
 from ..core.errors import InputError
 from ..core.progress import Progress, silent, tracked
-from ..core.staging import STAMP, check_output, staged
-from ..core.types import Array, StrPath
-from ..scans.hounsfield import AIR_HU, measured
-from ..scans.pairs import Pair, Sources, find_pairs, paths_of
-from ..scans.series import Slice
-from .methods import INPUT_METHOD, Method, baseline_methods, model_methods
-from .metrics import CONVENTION, psnr_db, rmse_hu, ssim
+from ..core.types import StrPath
+from ..scans.pairs import Pair, Sources, as_list, find_pairs, find_results, paths_of
+from .baselines import baseline_methods
+from .methods import INPUT_METHOD, Method, Models, model_methods, named_models
+from .metrics import CONVENTION
+from .outputs import saving
 from .pictures import Pictures
-from .probes import Layout, Probes
+from .results import FULL_DOSE, Evaluation, ScanFacts
+from .scoring import Scoring
+from .tally import Tally
 
 SMALLEST_SIDE = 32
-_METRICS = {"psnr_db": psnr_db, "ssim": ssim, "rmse_hu": rmse_hu}
-
-
-@dataclass
-class _Row:
-    method: Method
-    blend: float
-    scores: dict[str, list[float]] = field(default_factory=lambda: {name: [] for name in _METRICS})
-    seconds: list[float] = field(default_factory=list)
-    probes: Probes = field(default_factory=Probes)
-
-    @property
-    def name(self) -> str:
-        return self.method.name + ("" if self.blend == 1 else f", blend {self.blend:g}")
-
-    def fields(self) -> dict[str, Any]:
-        summary: dict[str, Any] = {"method": self.name, "blend": self.blend}
-        summary |= {"model": self.method.family, "stages": self.method.stages}
-        for name, values in self.scores.items():
-            summary[name] = np.mean(values)
-            summary[f"{name}_sd"] = np.std(values, ddof=1) if values[1:] else None
-        summary["seconds_per_slice"] = np.median(self.seconds)
-        return summary | self.probes.fields() | {"per_slice": self.scores}
 
 
 def evaluate(
     low: Sources,
-    full: Sources,
+    full: Sources | None = None,
     *,
-    models: Sequence[StrPath | None] = (None,),
+    models: Models = (None,),
+    results: Mapping[str, Sources] | None = None,
     baselines: Sequence[str] = (),
     sigmas_hu: Sequence[float] = (),
     blend: float = DEFAULT_BLEND,
@@ -62,96 +36,99 @@ def evaluate(
     report: StrPath | None = None,
     assume_hu: bool = False,
     progress: Progress = silent,
-) -> dict[str, Any]:
-    """`lowdose evaluate`: what its JSON file holds, with one entry in "rows" for each method.
+) -> Evaluation:
+    """`lowdose evaluate`: what its JSON file holds, with one entry in `rows` for each method.
 
-    `low` and `full` are as for `train`. None among `models` is the shipped one. Discs go into up
-    to `disc_slices` slices, and cost each method one to four more runs of such a slice.
+    `low` and `full` are as for `train`. `models` lists model folders, .onnx files, Keras models
+    and functions of one slice in HU, or names them in a dict; None is the shipped model. `results`
+    names what other tools made of `low`. Discs go into up to `disc_slices` slices, and cost each
+    method one to four more runs of such a slice.
     """
-    for path, suffix in ((json_path, ".json"), (report, ".html")):
-        if path is not None:
-            if Path(path).suffix.lower() != suffix:
-                raise InputError(f"{path} must end in {suffix}.")
-            inputs = [*paths_of(low, full), *(Path(model) for model in models if model)]
-            check_output(Path(path), overwrite=True, inputs=inputs)
-    methods = [*model_methods(models), *baseline_methods(baselines, sigmas_hu)]
-    blends = list(dict.fromkeys([1.0, check_blend(blend)]))
-    groups = [[_Row(Method(INPUT_METHOD, lambda piece: piece.values), 1.0)]]
-    groups += [[_Row(method, share) for share in blends] for method in methods]
-    pairs = find_pairs(low, full, assume_hu=assume_hu, progress=progress)
+    if full is None or not as_list(low):
+        raise InputError(
+            "`evaluate()` scores `low=` scans against their `full=` twins, and needs both. "
+            "For scans without a twin, use `study()`."
+        )
+    results = results or {}
+    scans = paths_of(low, full, *results.values())
+    with saving(json_path, report, scans, [model for _, model in named_models(models)]) as save:
+        methods = [*model_methods(models), *baseline_methods(baselines, sigmas_hu)]
+        check_blend(blend)
+        pairs = _check_pairs(find_pairs(low, full, assume_hu=assume_hu, progress=progress))
+        for name, sources in results.items():
+            made = find_results(name, sources, pairs, assume_hu=assume_hu, progress=progress)
+            methods.append(Method(name, made=made))
+        scoring = Scoring(_tallies(methods, blend), pairs, disc_slices)
+        for scan, index in tracked(scoring.places, len(scoring.places), "Scoring", progress):
+            scoring.add(scan, index)
+        if not scoring.scored:
+            raise InputError("The slices hold nothing but padding.")
+        evaluation = _summarise(scoring, pairs)
+        save(evaluation, partial(_page, evaluation, scoring.pictures))
+    return evaluation
+
+
+def _check_pairs(pairs: list[Pair]) -> list[Pair]:
     for pair in pairs:
         if pair.low is None:
-            raise InputError(f"{pair.full.name} has no --low to be scored against.")
+            raise InputError(f"{pair.full.name} has no `low=` to be scored against.")
         if min(min(plane.shape) for plane in pair.full.planes) < SMALLEST_SIDE:
             raise InputError(f"{pair.full.name} has slices under {SMALLEST_SIDE} pixels a side.")
+    return pairs
 
-    places = [
-        (number, index) for number, pair in enumerate(pairs) for index in range(len(pair.full))
-    ]
-    with_discs = {int((k + 0.5) * len(places) / disc_slices) for k in range(disc_slices)}
-    # The report shows the first model as a user would get it: whole, and blended.
-    shown = next((rows[-1] for rows in groups[1:] if rows[0].method.is_final), groups[0][0])
-    pictures, scored = Pictures(shown.name, pairs), []
-    for count, (number, index) in enumerate(tracked(places, len(places), "Scoring", progress)):
-        if images := _score(pairs[number], index, groups, shown, count in with_discs):
-            scored.append({"scan": number + 1, "slice": index + 1})
-            pictures.add(number, index, images, shown.scores["psnr_db"][-1])
-        if index + 1 == len(pairs[number].full):
-            pairs[number].release()
-    if not scored:
-        raise InputError("The slices hold nothing but padding.")
 
-    text = json.dumps(
-        {
-            "generator": STAMP,
-            "version": __version__,
-            "convention": CONVENTION,
-            "rows": [row.fields() for rows in groups for row in rows],
-            "slices": scored,
-        },
-        indent=1,
+def _tallies(methods: list[Method], blend: float) -> list[list[Tally]]:
+    """The input's, then each method's: plain and, where it is run as it is, blended."""
+    tallies = [[Tally(Method(INPUT_METHOD, lambda piece: piece.values), 1.0)]]
+    for method in methods:
+        blends = dict.fromkeys([1.0, blend] if method.run else [1.0])
+        tallies.append([Tally(method, share) for share in blends])
+    names = Counter([FULL_DOSE, "", *(tally.name for group in tallies for tally in group)])
+    for name in (name for name, count in names.items() if count > 1):
+        raise InputError(f"{name!r} cannot name a method: it is empty or taken. Choose another.")
+    return tallies
+
+
+def _summarise(scoring: Scoring, pairs: list[Pair]) -> Evaluation:
+    of_scan = Counter(scan for scan, _ in scoring.scored)
+    slices = [of_scan[scan] for scan in range(len(pairs))]
+    tallies = [tally for group in scoring.tallies for tally in group]
+    headlines = _headlines(scoring.tallies)
+    scans = []
+    for scan in of_scan:
+        series = pairs[scan].full
+        plane, known = series.planes[0], series.has_geometry
+        scans.append(
+            ScanFacts(
+                scan=scan + 1,
+                slices=slices[scan],
+                pixel_mm=round(max(plane.spacing_mm), 3) if known else None,
+                thickness_mm=round(plane.thickness_mm, 3) if known else None,
+                full_dose_noise_hu=scoring.full_dose_noise.per_scan_hu[scan],
+                name=str(series.relative) if series.relative.name else series.name,
+            )
+        )
+    return Evaluation(
+        version=__version__,
+        convention=CONVENTION,
+        rows=[tally.row(slices, tally.name in headlines) for tally in tallies],
+        full_dose_noise_hu=scoring.full_dose_noise.mean_hu(slices),
+        scans=scans,
+        slices=[{"scan": scan + 1, "slice": index + 1} for scan, index in scoring.scored],
     )
-    results: dict[str, Any] = json.loads(text)
-    files = {json_path: text}
-    if report is not None:
-        from .report import render
-
-        files[report] = render(results, pictures)
-    for path, content in files.items():
-        if path is not None:
-            with staged(Path(path)) as draft:
-                draft.write_text(content, encoding="utf-8", errors="replace")
-    return results
 
 
-def _score(
-    pair: Pair, index: int, groups: list[list[_Row]], shown: _Row, with_discs: bool
-) -> tuple[Array, Array, Array] | None:
-    """Add one slice to every row. Returns its low-dose, `shown` and full-dose images."""
-    low, full = pair.read(index)
-    assert low is not None
-    inside = measured(low) & measured(full)
-    if not inside[5:-5, 5:-5].any():
-        return None
-    noisy, reference = (np.where(inside, piece.values, AIR_HU) for piece in (low, full))
-    layout = Layout.of(reference, inside, pair.full.planes[index].spacing_mm, with_discs)
-    for rows in groups:
-        run = rows[0].method.run
-        began = time.perf_counter()
-        change = np.where(inside, run(low) - low.values, 0)
-        seconds = time.perf_counter() - began
-        for row in rows:
-            image = noisy + row.blend * change
-            for name, metric in _METRICS.items():
-                row.scores[name].append(metric(image, reference, inside))
-            row.seconds.append(seconds)
-            row.probes.add_error(image - reference, layout)
-            if row is shown:
-                result = image
-        for discs in layout.rounds:
-            signal = np.sum([disc.signal for disc in discs], axis=0)
-            marked = Slice(low.values + signal, low.padding)
-            extra = np.where(inside, run(marked) - marked.values, 0) - change
-            for row in rows:
-                row.probes.add_response(signal + row.blend * extra, discs, layout)
-    return noisy, result, reference
+def _headlines(tallies: list[list[Tally]]) -> set[str]:
+    """One row's name for each model, baseline and result."""
+    candidates: dict[str, list[Tally]] = {}
+    for group in tallies:
+        method = group[0].method
+        quoted = {"plain": group[:1], "blended": group[-1:], "best": group, "never": []}
+        candidates.setdefault(method.family or method.name, []).extend(quoted[method.quote])
+    return {max(ts, key=lambda t: sum(t.scores["psnr_db"])).name for ts in candidates.values()}
+
+
+def _page(evaluation: Evaluation, pictures: Pictures) -> str:
+    from .report import render  # Matplotlib takes a second to load
+
+    return render(evaluation, pictures)

@@ -1,91 +1,122 @@
-"""The methods that an evaluation compares: models after each stage, and the baselines."""
+"""The methods that are scored: our models after each stage, and the user's own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
+from typing import Literal, TypeAlias
 
 import numpy as np
 
+from ..core.defaults import check_blend
 from ..core.errors import InputError
-from ..core.types import Array, StrPath
+from ..core.types import Image, StrPath
 from ..inference.denoiser import Denoiser
+from ..inference.networks import KerasModel
 from ..scans.hounsfield import as_seen, measured
-from ..scans.series import Slice
-from .wnnm import wnnm
+from ..scans.pairs import Pair
+from ..scans.series import Series, Slice
 
 INPUT_METHOD = "low-dose"
-PAPER_SIGMA_SHARE = {"bm3d": 0.08, "wnnm": 0.04}
+
+Run: TypeAlias = Callable[[Slice], Image]
+Function: TypeAlias = Callable[[Image], Image]
+"""Denoises one float32 slice, from HU to HU."""
+Model: TypeAlias = StrPath | Denoiser | KerasModel | Function | None
+"""A model folder, an .onnx file, "shipped" or None, a loaded model, or a function."""
+Models: TypeAlias = Model | Sequence[Model] | Mapping[str, Model]
 
 
 @dataclass(frozen=True)
 class Method:
-    """`run` gives the unblended result. `family` and `stages` place a model's rows in a plot."""
+    """It has a `run`, or is given one for each scan by `tune`, or was `made` for each already.
+
+    Of a `family`, one row is the headline; `quote` says which of this method's may be.
+    """
 
     name: str
-    run: Callable[[Slice], Array]
+    run: Run | None = None
     family: str | None = None
     stages: int | None = None
-    is_final: bool = True
+    quote: Literal["plain", "blended", "best", "never"] = "plain"
+    tune: Callable[[Pair], tuple[Run, dict[str, float]]] | None = None
+    made: Sequence[Series] = ()
+
+    def for_scan(self, number: int, pair: Pair) -> tuple[Run | Series, dict[str, float]]:
+        """Where its slices come from, and the setting that it chose."""
+        return self.tune(pair) if self.tune else (self.run or self.made[number], {})
 
 
-def model_methods(models: Sequence[StrPath | None]) -> list[Method]:
+@dataclass(frozen=True)
+class Loaded:
+    """A model of any kind at one blend. `workers` threads may `run` at once."""
+
+    name: str
+    run: Run
+    blend: float
+    workers: int = 1
+
+
+def named_models(models: Models) -> list[tuple[str | None, Model]]:
+    """Each model with the name that the user gave it, if any."""
+    if isinstance(models, Mapping):
+        return [(str(name), model) for name, model in models.items()]
+    if isinstance(models, str) or not isinstance(models, Sequence):
+        return [(None, models)]
+    return [(None, model) for model in models]
+
+
+def model_methods(models: Models) -> list[Method]:
+    """Unblended: each of our models after each stage, and each function or Keras model."""
     methods: list[Method] = []
-    for number, model in enumerate(models, start=1):
-        whole = Denoiser(None if model == "shipped" else model, blend=1, workers=1)
-        family = whole.card["name"]
-        if any(method.family == family for method in methods):
+    for number, (given, model) in enumerate(named_models(models), start=1):
+        whole = load(model, blend=1.0)
+        family, denoiser = given or whole.name, whole.run
+        if family in (method.family for method in methods):
             family = f"{family} #{number}"
-        for k in range(1, whole.stages) if whole.has_stage_outputs else ():
-            part = Denoiser(whole.path, blend=1, stages=k, workers=1)
-            methods.append(Method(f"{family}, stage {k}", part, family, k, is_final=False))
-        methods.append(Method(f"{family}, stage {whole.stages}", whole, family, whole.stages))
+        if not isinstance(denoiser, Denoiser):
+            methods.append(Method(family, denoiser, family))
+        elif isinstance(model, KerasModel):
+            methods.append(Method(family, denoiser, family, quote="blended"))
+        else:
+            last = denoiser.stages
+            for k in range(1 if denoiser.has_stage_outputs else last, last + 1):
+                part, name = Denoiser(denoiser, stages=k, workers=1), f"{family}, stage {k}"
+                methods.append(Method(name, part, family, k, "blended" if k == last else "never"))
     return methods
 
 
-def baseline_methods(baselines: Sequence[str], sigmas_hu: Sequence[float]) -> list[Method]:
-    """Each baseline at the paper's σ, at each of `sigmas_hu`, and at any given as NAME:SIGMA."""
-    if sigmas_hu and not baselines:
-        raise InputError("--sigma is for a baseline. Add --baseline bm3d or --baseline wnnm.")
-    settings: dict[tuple[str, float | None], None] = {}
-    for baseline in baselines:
-        name, colon, own = baseline.lower().partition(":")
-        if name not in PAPER_SIGMA_SHARE:
+def load(model: Model, blend: float | None) -> Loaded:
+    """A model as `denoise` would run it. A function is unblended by default."""
+    if callable(model) and not isinstance(model, Denoiser | KerasModel):
+        name, blend = _function_name(model), 1.0 if blend is None else check_blend(blend)
+        return Loaded(name, partial(_run_function, model, name, blend), blend)
+    denoiser = Denoiser(model, blend)
+    if denoiser.noise_hu:
+        raise InputError("This Denoiser picks its blend for each scan. Give a fixed `blend=`.")
+    return Loaded(denoiser.card["name"], denoiser, denoiser.blend, denoiser.workers)
+
+
+def _function_name(function: Function) -> str:
+    if isinstance(function, partial):
+        return _function_name(function.func)
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _run_function(function: Function, name: str, blend: float, piece: Slice) -> Image:
+    def run(hu: Image) -> Image:
+        result = np.asarray(function(hu.copy()))
+        if result.shape != hu.shape or result.dtype.kind not in "iuf":
             raise InputError(
-                f"The baselines are {' and '.join(PAPER_SIGMA_SHARE)}; got {baseline!r}."
+                f"{name} returned {result.dtype} {result.shape}. It must return HU, {hu.shape}."
             )
-        if name == "bm3d" and not find_spec("bm3d"):
-            raise InputError("BM3D is an extra, for non-commercial use only: pip install bm3d")
-        for sigma in [None, *map(_sigma, sigmas_hu), *([_sigma(own)] if colon else [])]:
-            settings[name, sigma] = None
-    return [
-        Method(
-            f"{name}, σ = "
-            + (f"{sigma:g} HU" if sigma else f"{PAPER_SIGMA_SHARE[name]:.0%} of range"),
-            partial(run_baseline, name, sigma),
-        )
-        for name, sigma in settings
-    ]
+        if not np.isfinite(result).all():
+            raise InputError(f"{name} returned NaN or infinity for a finite slice.")
+        return np.asarray(hu + blend * (result - hu))
+
+    return on_seen(run, piece)
 
 
-def _sigma(given: str | float) -> float:
-    try:
-        if 0 < float(given) < 10_000:
-            return float(given)
-    except ValueError:
-        pass
-    raise InputError(f"A baseline's σ is a number of HU above 0; got {given!r}.")
-
-
-def run_baseline(name: str, sigma_hu: float | None, piece: Slice) -> Array:
-    """Baselines see a slice as the networks do: padding as air, and metal capped."""
+def on_seen(run: Callable[[Image], Image], piece: Slice) -> Image:
+    """Every method sees a slice as the networks do: padding as air, and metal capped."""
     seen = as_seen(piece)
-    low, extent = seen.min(), float(np.ptp(seen)) or 1.0
-    sigma_hu = sigma_hu or PAPER_SIGMA_SHARE[name] * extent
-    if name == "wnnm":
-        denoised = wnnm(seen, sigma_hu, extent)
-    else:
-        import bm3d
-
-        denoised = bm3d.bm3d((seen - low) / extent, sigma_hu / extent) * extent + low
-    return piece.values + (denoised - seen) * measured(piece)
+    return np.asarray(piece.values + (run(seen) - seen) * measured(piece))

@@ -9,9 +9,8 @@ PSNR_RANGE_HU = 4095.0
 SSIM_WINDOW_PIXELS = 11
 _BEST_RMSE_HU = 1e-3
 CONVENTION = (
-    "PSNR over a range of 4095 HU (papers that take it inside the 400 HU window read about 20 dB "
-    "lower). SSIM after clipping to [-160, 240] HU, Gaussian weights. Per slice, without "
-    "padding, then averaged."
+    "PSNR over 4095 HU. Window PSNR, as most papers print it, and SSIM after clipping to "
+    "[-160, 240] HU. Per slice, without padding, then averaged."
 )
 
 
@@ -24,6 +23,13 @@ def psnr_db(image: Array, reference: Array, inside: Array | None = None) -> floa
     """Identical images score 132 dB and not infinity, which JSON and means cannot hold."""
     error = max(rmse_hu(image, reference, inside), _BEST_RMSE_HU)
     return float(20 * np.log10(PSNR_RANGE_HU / error))
+
+
+def window_psnr_db(image: Array, reference: Array, inside: Array | None = None) -> float:
+    """PSNR of both images clipped to the soft-tissue window, over that window's width."""
+    low, high = SOFT_TISSUE_WINDOW_HU
+    clipped_db = psnr_db(np.clip(image, low, high), np.clip(reference, low, high), inside)
+    return float(clipped_db - 20 * np.log10(PSNR_RANGE_HU / (high - low)))
 
 
 def ssim(image: Array, reference: Array, inside: Array | None = None) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from ..core.results import Result
 from ..core.spectra import blocks_of, ring_power
 from ..core.types import Array, Spacing
 
@@ -79,11 +80,8 @@ class Disc:
         return np.stack([offset[near], response[near] / self.contrast_hu])
 
 
-def ttf50(edge_samples: Array, highest_per_mm: float) -> float | None:
-    """Where the edge's transfer function falls to half, in cycles per mm.
-
-    None where it stays above half up to `highest_per_mm`, as that of an unfiltered edge does.
-    """
+def edge_transfer(edge_samples: Array, cycles_per_mm: Array) -> Array:
+    """The transfer function of an edge, as a share of that at zero frequency."""
     offset, value = edge_samples
     bins = np.floor(offset / _EDGE_BIN_MM).astype(int)
     bins -= bins.min()
@@ -92,24 +90,47 @@ def ttf50(edge_samples: Array, highest_per_mm: float) -> float | None:
         np.bincount(bins, x)[counts > 0] / counts[counts > 0] for x in (offset, value)
     )
     line, middles = -np.diff(spread), (offsets[1:] + offsets[:-1]) / 2
+    transfer = np.abs(np.exp(-2j * np.pi * np.outer(cycles_per_mm, middles)) @ line)
+    return np.asarray(transfer / (abs(line.sum()) or 1))
+
+
+def ttf50(edge_samples: Array, highest_per_mm: float) -> float | None:
+    """Where the edge's transfer function falls to half, in cycles per mm.
+
+    None where it stays above half up to `highest_per_mm`, as that of an unfiltered edge does.
+    """
     frequencies = np.linspace(0, highest_per_mm, 400)
-    transfer = np.abs(np.exp(-2j * np.pi * np.outer(frequencies, middles)) @ line)
-    below = np.flatnonzero(transfer < transfer[0] / 2)
+    transfer = edge_transfer(edge_samples, frequencies)
+    below = np.flatnonzero(transfer < 0.5)
     if not below.size:
         return None
-    around = [below[0], below[0] - 1]
-    return float(np.interp(transfer[0] / 2, transfer[around], frequencies[around]))
+    around = [below[0], max(below[0] - 1, 0)]
+    return float(np.interp(0.5, transfer[around], frequencies[around]))
 
 
 def noise_spectra(noise: Array, tissue: Array, spacing_mm: Spacing) -> Array:
-    """[block, frequency]: the radial noise power in HU² mm² of each block that lies in `tissue`.
-
-    It is NaN above the Nyquist frequency.
-    """
+    """`block_spectra` of the blocks that lie in `tissue`."""
     within = blocks_of(tissue, _NPS_PIXELS).all(axis=(2, 3))
-    centres, rings = ring_power(blocks_of(noise, _NPS_PIXELS)[within], spacing_mm)
+    return block_spectra(blocks_of(noise, _NPS_PIXELS)[within], spacing_mm)
+
+
+def block_spectra(blocks: Array, spacing_mm: Spacing) -> Array:
+    """[block, frequency]: power in HU² mm² at `FREQUENCIES`, and NaN above the Nyquist limit."""
+    centres, rings = ring_power(blocks, spacing_mm)
     spectra = [np.interp(FREQUENCIES, centres, ring, right=np.nan) for ring in rings]
     return np.reshape(spectra, (-1, len(FREQUENCIES)))
+
+
+@dataclass(frozen=True)
+class Spectrum(Result):
+    per_mm: list[float]
+    hu2_mm2: list[float]
+
+    @classmethod
+    def of(cls, power: Array) -> "Spectrum":
+        """From the power at `FREQUENCIES`, without those where it is NaN."""
+        reached = np.isfinite(power)
+        return cls(FREQUENCIES[reached].tolist(), power[reached].tolist())
 
 
 def mean_frequency(spectrum: Array) -> float | None:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from ..core.types import Array
+from ..core.results import Result
+from ..core.types import Array, Spacing
 from . import physics
-from .physics import DISCS, EDGE_DISC, FREQUENCIES, Disc, Spacing
+from .physics import DISCS, EDGE_DISC, FREQUENCIES, Disc
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,16 @@ class Layout:
                 turn = enumerate(radii, start=first)
                 rounds.append([Disc(*kinds[at % len(kinds)], radius) for at, radius in turn])
         return cls(spacing_mm, physics.tissue_masks(reference, inside), body, rounds)
+
+
+@dataclass(frozen=True)
+class Kept(Result):
+    """The share of their contrast that so many `discs` of one kind kept."""
+
+    diameter_mm: float
+    contrast_hu: float
+    share: float
+    discs: int
 
 
 @dataclass
@@ -67,14 +78,14 @@ class Probes:
         edges = np.concatenate(self._edges, axis=1) if self._edges else None
         return {
             "bias_hu": {
-                name: total / n if n else None for name, (total, n) in self._errors.items()
+                name: float(total / n) if n else None for name, (total, n) in self._errors.items()
             },
             "contrast_kept": [
-                {"diameter_mm": size, "contrast_hu": hu, "share": np.mean(kept), "discs": len(kept)}
+                Kept(size, hu, float(np.mean(kept)), len(kept))
                 for (size, hu), kept in sorted(self._kept.items())
             ],
             "ttf50_per_mm": None if edges is None else physics.ttf50(edges, self._nyquist),
             "ttf_limit_per_mm": None if edges is None else self._nyquist,
-            "nps": {"per_mm": FREQUENCIES[reached].tolist(), "hu2_mm2": spectrum[reached].tolist()},
+            "nps": physics.Spectrum.of(spectrum),
             "nps_mean_per_mm": physics.mean_frequency(spectrum),
         }

@@ -79,7 +79,7 @@ def find_pairs(
     """The n-th `low` belongs to the n-th `full`; a `full` past the last `low` has no twin."""
     lows, fulls = as_list(low), as_list(full)
     if len(lows) > len(fulls) or not fulls:
-        raise InputError(f"Each --low needs its own --full; got {len(lows)} and {len(fulls)}.")
+        raise InputError(f"Each `low=` needs its own `full=`; got {len(lows)} and {len(fulls)}.")
     pairs: list[Pair] = []
     for place, source in enumerate(fulls):
         references = _open(source, f"full-dose array {place + 1}", assume_hu, progress)
@@ -89,6 +89,51 @@ def find_pairs(
         else:
             pairs += [Pair(None, series) for series in references]
     return pairs
+
+
+def find_results(
+    name: str,
+    sources: Sources,
+    pairs: Sequence[Pair],
+    *,
+    assume_hu: bool = False,
+    progress: Progress = silent,
+) -> list[Series]:
+    """What a tool made of each pair's low-dose scan. Its pixels may differ in any way.
+
+    One source for each pair goes by order. In a tree, a result lies at its scan's path or, since
+    tools rename files, is the only one at its scan's position in the patient.
+    """
+    opened = [
+        _open(source, f"The array of {name}", assume_hu, progress) for source in as_list(sources)
+    ]
+    unused = [series for found in opened for series in found]
+    by_order = len(opened) == len(unused) == len(pairs)
+    results = []
+    for pair in pairs:
+        scan = pair.low or pair.full
+        matches = unused if by_order else [s for s in unused if _place(s) == _place(scan)]
+        if not matches and sum(not _difference(other.full, scan) for other in pairs) == 1:
+            matches = [series for series in unused if not _difference(series, scan)]
+            matches = matches if len(matches) == 1 else []
+        if not matches:
+            raise InputError(
+                f"{name} has no result that clearly belongs to {scan.name}. "
+                f"Put one at {scan.relative} in its folder."
+            )
+        if fault := _difference(matches[0], scan):
+            raise InputError(
+                f"{matches[0].name} does not match {scan.name}: {fault}. "
+                "Save the result with that scan's size and geometry."
+            )
+        results.append(matches[0])
+        unused.remove(matches[0])
+    return results
+
+
+def _place(series: Series) -> str:
+    """Where a scan lies in its tree, which its twin and its results share."""
+    return str(series.relative)
 
 
 def _open(source: Source, name: str, assume_hu: bool, progress: Progress) -> list[Series]:
@@ -104,9 +149,7 @@ def _match(lows: list[Series], fulls: list[Series]) -> Iterator[Pair]:
     places: dict[str, tuple[list[Series], list[Series]]] = defaultdict(lambda: ([], []))
     for side, tree in enumerate((lows, fulls)):
         for series in tree:
-            places["" if len(lows) == len(fulls) == 1 else str(series.relative)][side].append(
-                series
-            )
+            places["" if len(lows) == len(fulls) == 1 else _place(series)][side].append(series)
     for low, full in places.values():
         if len(low) > 1 or len(full) > 1:
             names = " and ".join(series.name for series in max(low, full, key=len)[:2])
@@ -114,24 +157,22 @@ def _match(lows: list[Series], fulls: list[Series]) -> Iterator[Pair]:
         if not (low and full):
             (alone,), other = low or full, (fulls if low else lows)[0].root
             raise InputError(f"{alone.name} has no twin at {other / alone.relative}.")
-        _check_positions(low[0], full[0])
+        if fault := _difference(low[0], full[0]):
+            raise InputError(f"{low[0].name} and {full[0].name} are not a pair: {fault}.")
         yield Pair(low[0], full[0])
 
 
-def _check_positions(low: Series, full: Series) -> None:
-    fault = None
-    if len(low) != len(full):
-        fault = f"they have {len(low)} and {len(full)} slices"
-    for number, (a, b) in enumerate(zip(low.planes, full.planes, strict=False), start=1):
-        if fault:
-            break
+def _difference(first: Series, second: Series) -> str | None:
+    """How two scans differ in size or position, if they do."""
+    if len(first) != len(second):
+        return f"they have {len(first)} and {len(second)} slices"
+    for number, (a, b) in enumerate(zip(first.planes, second.planes, strict=True), start=1):
         if a.shape != b.shape:
-            fault = f"their slices have the sizes {a.shape} and {b.shape}"
-        elif low.has_geometry and full.has_geometry and not a.coincides_with(b):
+            return f"their slices have the sizes {a.shape} and {b.shape}"
+        if first.has_geometry and second.has_geometry and not a.coincides_with(b):
             apart = np.linalg.norm(a.corners_mm - b.corners_mm, axis=1).max()
-            fault = f"slice {number} lies at positions up to {apart:.2f} mm apart"
-    if fault:
-        raise InputError(f"{low.name} and {full.name} are not a pair: {fault}.")
+            return f"slice {number} lies at positions up to {apart:.2f} mm apart"
+    return None
 
 
 def misalignment(low: Slice, full: Slice) -> str | None:

@@ -1,0 +1,47 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from .console import progress_bar, say, show
+from .options import AssumeHu, Blend, Json, Model, Seed, Threads
+
+
+def command(
+    scans: Annotated[
+        list[Path], Argument(metavar="SCANS", help="CT scans of patients or phantoms, or trees.")
+    ],
+    dose: Annotated[
+        list[float] | None,
+        Option(metavar="D", help="A share of the scans' own dose. May repeat. Default: 0.5, 0.25."),
+    ] = None,
+    model: Model = None,
+    blend: Blend = None,
+    slices: Annotated[
+        int | None, Option(metavar="N", min=1, help="Study at most N slices. Default: 24.")
+    ] = None,
+    seed: Seed = 0,
+    json: Json = None,
+    report: Annotated[Path | None, Option(metavar="F.html", help="Also save a page.")] = None,
+    assume_hu: AssumeHu = False,
+    threads: Threads = None,
+) -> None:
+    """Find out whether denoising lets the dose be lowered. Needs no pairs."""
+    from ..evaluation.study.run import DEFAULT_DOSES, DEFAULT_SLICES, study
+
+    with progress_bar() as progress:
+        result = study(
+            scans,
+            doses=dose or DEFAULT_DOSES,
+            model=model,
+            blend=blend,
+            slices=slices or DEFAULT_SLICES,
+            seed=seed,
+            json_path=json,
+            report=report,
+            assume_hu=assume_hu,
+            progress=progress,
+        )
+    for path in filter(None, (json, report)):
+        say(f"Wrote {path}")
+    show(*result.tables())

@@ -1,0 +1,73 @@
+"""The answer in words: at which dose the denoised scan detects as well as the original."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from .intervals import Estimate
+from .lesions import TISSUES
+from .results import Row, Verdict, percent
+from .trial import INPUT, MODEL
+
+AS_WELL = 0.95
+"""A d' of at least this share of the original's is as good. It is what 90% of the dose gives."""
+
+
+def judge(rows: Sequence[Row]) -> Verdict:
+    """`rows` run from the highest dose to the lowest, and start with the original scan.
+
+    A dose passes only if the whole interval clears `AS_WELL` for every lesion and both observers,
+    and every higher reduced dose passes too. It fails if any interval lies wholly below.
+    """
+    original = rows[0]
+    lowered = [row for row in rows if row.method == MODEL and row.dose < 1]
+    reasons = [_own_dose(rows[1]), *(_lower_dose(row, original) for row in lowered)]
+    studied = {lesion.tissue for lesion in original.lesions}
+    reasons += [f"The scans hold too little {t} to study." for t in TISSUES if t not in studied]
+
+    if passed := list(takewhile(_passes, lowered)):
+        dose = passed[-1].dose
+        text = f"At {percent(dose)} of the dose, the denoised scan detects as well as the original."
+        if any(_passes(row) for row in rows if (row.dose, row.method) == (dose, INPUT)):
+            text += " So does the scan without denoising."
+        return Verdict("dose", dose, text, reasons)
+    if all(map(_fails, lowered)):
+        text = "None. At no lower dose tried does the denoised scan detect as well as the original."
+        return Verdict("none", None, text, reasons)
+    text = "Cannot tell. No lower dose is shown to detect as well as the original. Add slices."
+    return Verdict("cannot tell", None, text, reasons)
+
+
+def _ratios(row: Row) -> list[tuple[Estimate, str]]:
+    """Each d' over the original's, with the name of its lesion and observer."""
+    return [
+        (detection.over_original, f"{lesion.diameter_mm:g} mm in {lesion.tissue}, {observer}")
+        for lesion in row.lesions
+        for observer, detection in (("Hotelling", lesion.cho), ("eye filter", lesion.npwe))
+    ]
+
+
+def _passes(row: Row) -> bool:
+    return all(ratio.low >= AS_WELL for ratio, _ in _ratios(row))
+
+
+def _fails(row: Row) -> bool:
+    return any(ratio.high < AS_WELL for ratio, _ in _ratios(row))
+
+
+def _own_dose(row: Row) -> str:
+    ratios = [ratio.value for ratio, _ in _ratios(row)]
+    return (
+        f"At the scan's own dose, denoising leaves d' at {min(ratios):.2f} to {max(ratios):.2f} "
+        "times the original's, by lesion and observer."
+    )
+
+
+def _lower_dose(row: Row, original: Row) -> str:
+    standing = "as good" if _passes(row) else "worse" if _fails(row) else "undecided"
+    worst, task = min(_ratios(row), key=lambda pair: pair[0].high if _fails(row) else pair[0].low)
+    text = f"At {percent(row.dose)}: {standing}. d' is {worst} times the original's for {task}"
+    if _fails(row) and row.noise_hu < original.noise_hu:
+        text += (
+            f", though the image is quieter ({row.noise_hu:.1f} HU, from {original.noise_hu:.1f})"
+        )
+    return text + "."
