@@ -6,6 +6,7 @@ from .manifest import Cohort, CohortScan
 from .masks import is_label_image
 from .parts import part_of
 from .run import run_cohort
+from .sidecars import merged_fields, sidecars_of
 from .trees import find_ct_tree
 from .walk import cohort_inputs, is_cohort
 
@@ -19,7 +20,9 @@ __all__ = [
     "is_cohort",
     "is_label_image",
     "is_set_apart",
+    "merged_fields",
     "part_of",
     "run_cohort",
+    "sidecars_of",
     "source_name",
 ]

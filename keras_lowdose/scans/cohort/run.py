@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 Work = Callable[[Job], Sequence[Mapping[str, Any]]]
 """Writes a job's drafts, and returns its noise figures. Each one's `summary` is logged."""
 
+_ROWS_LOGGED = 3
 _STOPS_EVERY_SCAN = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EPIPE)
 
 
@@ -180,8 +181,7 @@ class _Run:
             # Noted first: after a kill from here on, the next run knows these names as its own.
             coming = Fingerprint(files=record.written.files | dict.fromkeys(names, ""))
             self._add(record, written=coming)
-        summaries = [getattr(row, "summary", None) or cell(row) for row in rows]
-        log.info("%s: %s", record.source, "; ".join(summaries) or "done")
+        log.info("%s: %s", record.source, _summary(rows))
         return self._add(
             record,
             status="done",
@@ -211,6 +211,12 @@ def _share_of(progress: Progress, count: int, total: int) -> Progress:
         progress(f"Cohort of {total:,}", (count + furthest) / total)
 
     return report
+
+
+def _summary(rows: Sequence[Mapping[str, Any]]) -> str:
+    shown = [getattr(row, "summary", None) or cell(row) for row in rows[:_ROWS_LOGGED]]
+    rest = [f"{len(rows) - len(shown)} more"] if rows[_ROWS_LOGGED:] else []
+    return "; ".join(shown + rest) or "done"
 
 
 def _outcome(record: Record, is_new: bool) -> CohortScan:

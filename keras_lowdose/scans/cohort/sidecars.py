@@ -32,7 +32,7 @@ def modality_of(sidecars: Sidecars) -> str:
     """As dcm2niix records it. A sidecar that cannot be read says nothing."""
     files = [file for files in sidecars.values() for file in files if file.suffix == ".json"]
     try:
-        return str(_merged(files).get("Modality", ""))
+        return str(merged_fields(files).get("Modality", ""))
     except InputError:
         return ""
 
@@ -41,7 +41,7 @@ def write_sidecars(sidecars: Sidecars, source: Path, folder: Path, label: str) -
     """Copy them. In BIDS, what a scan inherits is gathered, with the fields of a derivative."""
     for name, files in sidecars.items():
         if name.endswith(".json") and bids.name_of(source):
-            fields = {"SkullStripped": False} | _merged(files)
+            fields = {"SkullStripped": False} | merged_fields(files)
             earlier = fields.get("Description", "")
             fields["Description"] = f"{earlier} {label.capitalize()} by keras-lowdose.".strip()
             fields.pop("IntendedFor", None)  # it names files of the source's dataset
@@ -50,7 +50,8 @@ def write_sidecars(sidecars: Sidecars, source: Path, folder: Path, label: str) -
             shutil.copyfile(files[-1], folder / name)
 
 
-def _merged(files: list[Path]) -> dict[str, Any]:
+def merged_fields(files: list[Path]) -> dict[str, Any]:
+    """The fields of JSON files, where a later file's take the place of an earlier one's."""
     fields: dict[str, Any] = {}
     for file in files:
         try:
