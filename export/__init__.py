@@ -11,6 +11,7 @@ from ..core.errors import InputError
 from ..core.progress import Progress, silent
 from ..core.results import Result
 from ..core.staging import claim
+from ..core.suffixes import check_folder_name, names_a_file
 from ..core.types import StrPath
 from ..models.folder import ModelFolder, check_stages
 from ..training.agreement import Size
@@ -84,11 +85,12 @@ def export(
 def _is_onnx(out: Path, format: str | None) -> bool:
     if format not in (None, "onnx", "savedmodel"):
         raise InputError(f"`format=` is onnx or savedmodel; got {format!r}.")
-    is_onnx = out.suffix.lower() == ".onnx"
-    if format == "onnx" and not is_onnx:
-        raise InputError(f"{out} must end in .onnx to hold an ONNX model.")
-    if format == "savedmodel" and is_onnx:
-        raise InputError(f"A SavedModel is a folder, so {out} must not end in .onnx.")
+    ends_in_onnx = out.suffix.lower() == ".onnx"
+    if format == "onnx" and names_a_file(out) and not ends_in_onnx:
+        raise InputError(f"{out} is named like a {out.suffix} file. End an ONNX file in .onnx.")
+    is_onnx = format == "onnx" or (format is None and ends_in_onnx)
+    if not is_onnx:
+        check_folder_name(out, "A SavedModel", "" if format else "end it in .onnx for ONNX")
     return is_onnx
 
 

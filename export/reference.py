@@ -1,6 +1,5 @@
 """A slice and the answer to it, by which a deployer checks a runtime and the code around it."""
 
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +8,7 @@ import pydicom
 from ..core.backend import keras
 from ..core.types import Image
 from ..scans.array_series import ArraySeries
-from ..scans.dicom.create import create_ct
-from ..scans.dicom.derive import NewSeries
+from ..scans.io import write_series
 from ..scans.series import Derivation, Slice
 from ..training.agreement import Size, sample_batch
 
@@ -35,10 +33,8 @@ def write_reference(cascade: keras.Model, paths: list[Path], size: Size) -> None
 def _write_dicom(hu: Image, path: Path) -> None:
     """Stored as scanners store it, so that a reader which forgets the intercept is found out."""
     source = ArraySeries([Slice(hu, np.zeros(hu.shape, bool))], "reference")
-    series = NewSeries(Derivation("reference", "A made-up slice for checking an exported model."))
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        create_ct([hu], source, Path(folder), series)
-        dataset = pydicom.dcmread(next(Path(folder).iterdir()))
+    write_series([hu], source, path, Derivation("reference", "A phantom for checking an export."))
+    dataset = pydicom.dcmread(path)
     dataset.RescaleIntercept = _INTERCEPT_HU
     dataset.PixelData = (hu - _INTERCEPT_HU).astype("<i2").tobytes()
     dataset.save_as(path)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..core.backend import tf
 from ..core.errors import InputError
-from ..inference.denoiser import onnxruntime
+from ..inference.runtime import onnxruntime
 
 _NO_ROOM = [os.strerror(code) for code in (errno.EFBIG, errno.ENOSPC, errno.EDQUOT)]
 _UNEXPLAINED = ("Protobuf serialization failed", "requested and")

@@ -1,0 +1,43 @@
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..core.errors import InputError
+from .console import list_skipped, progress_bar, say
+from .options import AssumeHu, Overwrite, Threads
+
+
+def command(
+    before: Annotated[Path, Argument(metavar="BEFORE", help="A CT or MR scan, or several.")],
+    after: Annotated[Path, Argument(metavar="AFTER", help="Its result, in any format.")],
+    out: Annotated[Path, Option(metavar="F.html", help="The page to write.")],
+    slices: Annotated[
+        str | None, Option(metavar="A-B", help="Keep only slices A to B, counted from 1.")
+    ] = None,
+    overwrite: Overwrite = False,
+    assume_hu: AssumeHu = False,
+    threads: Threads = None,
+) -> None:
+    """Write one offline page in which to compare a scan with its result."""
+    ends = re.fullmatch(r"\s*(\d{1,9})\s*(?:[-\u2013:]\s*(\d{1,9})\s*)?", slices or "")
+    if slices is not None and not ends:
+        raise InputError(f"`slices=` is a first and a last slice, such as 40-80; got {slices!r}.")
+    from ..evaluation.viewer import view
+
+    with progress_bar() as progress:
+        page = view(
+            before,
+            after,
+            out,
+            slices=(int(ends[1]), int(ends[2] or ends[1])) if ends else None,
+            assume_hu=assume_hu,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    list_skipped(page.skipped)
+    for note in page.notes:
+        say(note)
+    megabytes = out.stat().st_size / 1e6
+    say(f"Wrote {page.slices:,} slice(s) of {page.series} series to {out} ({megabytes:.1f} MB)")

@@ -1,0 +1,103 @@
+// The buttons, sliders and keys: from them to the state, and back.
+
+const byId = (id) => document.getElementById(id);
+const AUTO = "Auto";
+
+function listenToControls(state, on) {
+  const onChoice = (id, choose) =>
+    on(byId(id), "click", ({ target }) => target.value && choose(target.value));
+  const onNumber = (id, use) => on(byId(id), "input", ({ target }) => use(Number(target.value)));
+
+  onNumber("which", (index) => state.openSeries(index));
+  onNumber("part", (index) => state.openPart(index));
+  onNumber("slice", (index) => (state.index = index));
+  onNumber("volume", (index) => state.openVolume(index));
+  onNumber("strength", (percent) => (state.strength = percent / 100));
+  onChoice("cuts", (name) => state.openCut(state.series.cuts.find((cut) => cut.name === name)));
+  onChoice("layouts", (layout) => (state.layout = layout));
+  onChoice("tools", (tool) => (state.tool = tool));
+  onChoice("presets", (name) => state.usePreset(name));
+  for (const id of ["level", "width"]) {
+    onNumber(id, () => state.setWindow(byId("level").valueAsNumber, byId("width").valueAsNumber));
+  }
+  on(byId("show-removed"), "click", () => (state.showRemoved = !state.showRemoved));
+  on(byId("pixels"), "click", () => (state.pixels = !state.pixels));
+  on(byId("zoom-in"), "click", () => state.zoomBy(1.5));
+  on(byId("zoom-out"), "click", () => state.zoomBy(1 / 1.5));
+  on(byId("zoom-fit"), "click", () => state.fit());
+}
+
+function listenToKeys(state, on) {
+  const preset = (place) => () => state.usePreset(Object.keys(state.series.presets)[place]);
+  const actions = {
+    ArrowUp: () => state.index++,
+    ArrowDown: () => state.index--,
+    PageUp: () => (state.index += 10),
+    PageDown: () => (state.index -= 10),
+    ArrowRight: () => state.openVolume(state.volumeIndex + 1),
+    ArrowLeft: () => state.openVolume(state.volumeIndex - 1),
+    Escape: () => (state.circle = null),
+    w: () => (state.layout = state.layout === "wipe" ? "side" : "wipe"),
+    "+": () => state.zoomBy(1.5),
+    "-": () => state.zoomBy(1 / 1.5),
+    0: () => state.fit(),
+    1: preset(0),
+    2: preset(1),
+    3: preset(2),
+    4: preset(3),
+  };
+  on(document, "keydown", (event) => {
+    const { key, target } = event;
+    const movesSlider = target.type === "range" && ["ArrowLeft", "ArrowRight"].includes(key);
+    const isTaken = movesSlider || target.matches("select, [type=number]");
+    if (isTaken || event.ctrlKey || event.metaKey || event.altKey || !actions[key]) return;
+    if (key !== "Escape") event.preventDefault();
+    actions[key]();
+  });
+}
+
+function showControls(state) {
+  const { series, cut, volume } = state;
+  const [low, high] = state.windowOf("before");
+  const presets = Object.entries(series.presets);
+  const preset = presets.find(([, [from, to]]) => from === low && to === high)?.[0];
+
+  showMenu("which", state.allSeries.map((one) => one.title), state.allSeries.indexOf(series));
+  showMenu("part", volume.parts.map((part) => part.name), state.partIndex);
+  offerButtons("cuts", series.cuts.map((one) => one.name));
+  offerButtons("presets", presets.length ? presets.map(([name]) => name) : [AUTO]);
+  press("cuts", cut.name);
+  press("presets", preset ?? (state.window ? null : AUTO));
+  press("layouts", state.layout);
+  press("tools", state.tool);
+  byId("show-removed").setAttribute("aria-pressed", state.showRemoved);
+  byId("pixels").setAttribute("aria-pressed", state.pixels);
+
+  Object.assign(byId("slice"), { max: series.shape[cut.through] - 1, value: state.index });
+  Object.assign(byId("volume"), { max: series.volumes.length - 1, value: state.volumeIndex });
+  byId("volume-row").hidden = series.volume_count === 1;
+  byId("strength").value = Math.round(100 * state.strength);
+  for (const [id, value] of [["level", (low + high) / 2], ["width", high - low]]) {
+    const isTyped = document.activeElement === byId(id);
+    if (!isTyped) byId(id).value = series.is_ct ? Math.round(value) : +value.toPrecision(3);
+  }
+}
+
+/** Elements are made anew only when their names change, so that they keep the focus. */
+function offer(id, names, make) {
+  const holder = byId(id);
+  if (holder.textContent !== names.join("")) holder.replaceChildren(...names.map(make));
+}
+
+function offerButtons(id, names) {
+  offer(id, names, (name) => Object.assign(document.createElement("button"), { value: name, textContent: name }));
+}
+
+function showMenu(id, names, chosen) {
+  offer(id, names, (name, index) => new Option(name, index));
+  Object.assign(byId(id), { value: chosen, hidden: names.length === 1 });
+}
+
+function press(id, chosen) {
+  for (const button of byId(id).children) button.setAttribute("aria-pressed", button.value === chosen);
+}

@@ -1,0 +1,78 @@
+"""The unit, the precision and the first windows of what one volume can show."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...core.types import Array, Volume
+from ...scans.windows import (
+    CT_WINDOWS_HU,
+    Window,
+    ct_window_name,
+    full_window,
+    inside_ct,
+    removed_window,
+)
+
+_CT_STEP_HU = 0.1
+_DIGITS = 5
+_TISSUE_SHARE = 0.1
+"""Of the brightest MR values: what is darker is taken for background."""
+_COMPLEX_PARTS: dict[str, Callable[[Array], Array]] = {
+    "Magnitude": np.abs,
+    "Phase": np.angle,
+    "Real": np.real,
+    "Imaginary": np.imag,
+}
+
+
+@dataclass(frozen=True)
+class Scale:
+    name: str
+    unit: str
+    step: float
+    """A power of ten, to which values are rounded."""
+    window: Window
+    removed: Window
+    turn: float = 0.0
+    """For a phase, the span after which it repeats."""
+
+
+def ct_scale(before_hu: Volume, after_hu: Volume) -> Scale:
+    window = CT_WINDOWS_HU[ct_window_name(before_hu)]
+    removed = removed_window(before_hu - after_hu, inside_ct(before_hu))
+    return Scale("CT", "HU", _CT_STEP_HU, window, removed)
+
+
+def other_scales(before: Volume, after: Volume, part: str) -> list[Scale]:
+    """`part` is what the file says that real values are."""
+    magnitude = np.abs(after)
+    tissue = magnitude > _TISSUE_SHARE * full_window(magnitude)[1]
+    if np.iscomplexobj(before):
+        return [
+            _phase_scale(take(before), take(after), tissue, (-math.pi, math.pi), "rad")
+            if name == "Phase"
+            else _linear_scale(name, take(before), take(after), tissue)
+            for name, take in _COMPLEX_PARTS.items()
+        ]
+    finite = before[np.isfinite(before)]
+    if part == "phase" and finite.size and np.ptp(finite):
+        return [_phase_scale(before, after, tissue, (float(finite.min()), float(finite.max())), "")]
+    return [_linear_scale(part.capitalize(), before, after, tissue)]
+
+
+def _linear_scale(name: str, before: Volume, after: Volume, tissue: Array) -> Scale:
+    window = full_window(after)
+    return Scale(name, "", _step_for(window), window, removed_window(before - after, tissue))
+
+
+def _phase_scale(before: Volume, after: Volume, tissue: Array, span: Window, unit: str) -> Scale:
+    turn = span[1] - span[0]
+    removed = (before - after + turn / 2) % turn - turn / 2
+    return Scale("Phase", unit, _step_for(span), span, removed_window(removed, tissue), turn)
+
+
+def _step_for(window: Window) -> float:
+    return 10.0 ** (math.floor(math.log10(max(map(abs, window)))) + 1 - _DIGITS)

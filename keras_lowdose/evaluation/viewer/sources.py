@@ -1,0 +1,94 @@
+"""What the user named or passed, opened as stacks."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...core import limits
+from ...core.errors import InputError, first_line
+from ...core.progress import Progress
+from ...core.types import Array
+from ...scans.discover import as_volumes, find_series
+from ...scans.geometry import Plane
+from ...scans.in_memory import as_scan
+from ...scans.series import Scan
+from .stacks import Stack, stacks_of
+
+
+def open_side(
+    given: Any, name: str, spacing_mm: Sequence[float] | None, progress: Progress
+) -> list[Stack]:
+    """`name` stands for an array in messages, and `spacing_mm` is an array's voxel size."""
+    if isinstance(given, str | os.PathLike):
+        path = Path(given)
+        if path.suffix.lower() == ".npy" and path.is_file():
+            return [_array_stack(_open_npy(path), str(path), spacing_mm)]
+        found = as_volumes(find_series(path, progress=progress))
+        return [stack for series in found.series for stack in stacks_of(series)]
+    scan = as_scan(given)
+    if isinstance(scan, Scan):
+        return stacks_of(scan.source, list(scan.slices()))
+    return [_array_stack(scan, name, spacing_mm)]
+
+
+def _open_npy(path: Path) -> Array:
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError) as error:
+        raise InputError(f"{path} is not a whole .npy array ({first_line(error)}).") from error
+
+
+def _array_stack(array: Array, name: str, spacing_mm: Sequence[float] | None) -> Stack:
+    if array.ndim > 2 and array.shape[-1] == 1:  # a Keras model's channel
+        array = array[..., 0]
+    if not 2 <= array.ndim <= 4 or array.size == 0 or array.dtype.kind not in "iufc":
+        raise InputError(f"{name} must be numbers on 2 to 4 axes; got {array.dtype} {array.shape}.")
+    if array.ndim == 4 and _volumes_come_last(array.shape):
+        array = np.moveaxis(array, -1, 0)
+    volumes = array.reshape((1,) * (4 - array.ndim) + array.shape)
+    voxel_mm = _voxel_size(spacing_mm, min(array.ndim, 3))
+
+    across = _slice_axis(volumes.shape[1:])
+    volumes = np.moveaxis(volumes, 1 + across, 1)
+    slice_mm = voxel_mm.pop(across)
+    _, count, rows, columns = volumes.shape
+    limits.check_matrix(name, rows, columns)
+    limits.check_count(name, "slices", len(volumes) * count, limits.MAX_SLICES)
+
+    x, y, z = np.eye(3)
+    first = Plane(np.zeros(3), voxel_mm[0] * y, voxel_mm[1] * x, (rows, columns), slice_mm)
+    planes = [first.moved(index * slice_mm * z) for index in range(count)]
+    dtype = np.result_type(array.dtype, np.float64)
+
+    def read(volume: int, index: int) -> Array:
+        return np.asarray(volumes[volume, index], dtype)
+
+    return Stack(name, planes, len(volumes), read, False, has_spacing=spacing_mm is not None)
+
+
+def _volumes_come_last(shape: tuple[int, ...]) -> bool:
+    return shape[-1] != shape[-2] and (shape[0] == shape[1] or shape[-1] <= shape[0])
+
+
+def _slice_axis(shape: tuple[int, ...]) -> int:
+    """The axis beside a square pair, or else the shortest."""
+    if shape[1] == shape[2]:
+        return 0
+    return 2 if shape[0] == shape[1] > shape[2] else int(np.argmin(shape))
+
+
+def _voxel_size(spacing_mm: Sequence[float] | None, axes: int) -> list[float]:
+    """Three sizes, of which a single slice's thickness is made up."""
+    if spacing_mm is None:
+        return [1.0, 1.0, 1.0]
+    sizes = np.ravel(spacing_mm).astype(float).tolist()
+    if len(sizes) != axes or not all(0 < size < math.inf for size in sizes):
+        raise InputError(
+            f"`spacing_mm=` takes {axes} sizes above 0, in the order of the array's axes; "
+            f"got {spacing_mm}."
+        )
+    return [min(sizes)] * (3 - axes) + sizes
