@@ -3,22 +3,35 @@
 import numpy as np
 from PIL import Image
 
+from ..core.types import Spacing
 from ..scans.preview import side_by_side
+from ..scans.windows import full_window, removed_window
 from .denoise import Result
+from .likeness import in_tissue
 from .phase import smooth_phase
 
 
-def mri_preview(result: Result, spacing_mm: tuple[float, float]) -> Image.Image:
+def mri_preview(result: Result, spacing_mm: Spacing) -> Image.Image:
     """What was removed is the part in phase with the signal, which is where anatomy would show."""
-    before, after = (volumes[0, volumes.shape[1] // 2] for volumes in (result.before, result.after))
+    volume, index = _middle_slice(result)
+    before, after = result.before[volume, index], result.after[volume, index]
     removed = before - after
     if np.iscomplexobj(removed):
         removed = (removed * smooth_phase(np.nan_to_num(after[None]))[0].conj()).real
-    window = (0.0, float(np.quantile(np.nan_to_num(np.abs(after)), 0.998)))
-    reach = 4 * result.noise[0].sigma
+        before, after = np.abs(before), np.abs(after)
+    window = full_window(after)
+    _, reach = narrow = removed_window(removed, in_tissue(np.nan_to_num(np.abs(before))))
     panels = [
-        ("Before", np.abs(before), window),
-        ("After", np.abs(after), window),
-        ("Removed (-4 to 4 sigma)", removed, (-reach, reach)),
+        (f"Before ({window[0]:.3g} to {window[1]:.3g})", before, window),
+        ("After", after, window),
+        (f"Removed ({-reach:g} to {reach:g})", np.nan_to_num(removed), narrow),
     ]
     return side_by_side(panels, spacing_mm)
+
+
+def _middle_slice(result: Result) -> tuple[int, int]:
+    """Of the slices that hold anything, in the first volume that does."""
+    filled = (result.sigma > 0).any(axis=(2, 3))
+    volume = int(filled.any(axis=1).argmax())
+    indices = np.flatnonzero(filled[volume])
+    return volume, int(indices[len(indices) // 2])

@@ -71,14 +71,17 @@ def gain_by_repeats_db(volumes: Array, denoised: Array, sigma: Array) -> list[fl
 
     That mean has noise of its own, which is in both distances and is taken off. `denoised` is
     the first few of `volumes`, still with any noise floor, and `sigma` is each volume's level.
-    None stands where the other repeats are too noisy to show what error is left.
+    None stands where they are not repeats, or too noisy to show what error is left.
     """
     valid = np.isfinite(volumes) & (volumes != 0)
     everywhere = valid.all(axis=0)
     volumes = np.where(everywhere, volumes, 0)
-    if not everywhere.any():
+    if len(volumes) < 2 or not everywhere.any():
         return [None] * len(denoised)
     aligned = without_drift(volumes)
+    levels = np.broadcast_to(sigma.reshape(-1, 1, 1, 1), volumes.shape)
+    if why_not_repeats(aligned, valid & everywhere, levels):
+        return [None] * len(denoised)
     total = aligned.sum(axis=0)
     tissue = everywhere & in_tissue(ndimage.gaussian_filter(np.abs(total), 2, axes=(1, 2)))
 

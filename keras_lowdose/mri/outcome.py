@@ -1,0 +1,46 @@
+"""What `denoise_mri_files` reports."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..core.results import Result, cell
+from ..core.tables import Table
+
+
+@dataclass(frozen=True)
+class VolumeNoise(Result):
+    """One input volume's noise. `volume` counts from 1 within `scan`; `part` is what was denoised.
+
+    `sigma` is that of one real channel, and `sigma_range` how it varies over the volume.
+    `neighbours` is its correlation across slices, rows and columns. `coils` is the number whose
+    noise floor was removed, if one was. `source` and `coils_source` say how they were found.
+    `gain_db` is how much closer the result lies to the scan's other repeats, if it has any.
+    """
+
+    scan: str
+    volume: int
+    part: str
+    sigma: float
+    sigma_range: tuple[float, float]
+    snr: float
+    neighbours: list[float]
+    source: str
+    coils: float | None
+    coils_source: str
+    gain_db: float | None
+
+
+@dataclass(frozen=True)
+class Outcome(Result):
+    """`skipped` lists each file or series that was left out, with the reason."""
+
+    settings: dict[str, object]
+    written: list[Path]
+    noise: list[VolumeNoise]
+    skipped: list[tuple[str, str]]
+
+    def tables(self) -> list[Table]:
+        header = ["scan", "volume", "part", "sigma", "snr", "coils", "gain_db"]
+        body = [[cell(row[key]) for key in header] for row in self.noise]
+        note = f"Wrote {cell(self.written)}. Skipped {len(self.skipped)}."
+        return [Table("", note, header, body)]

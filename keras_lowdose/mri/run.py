@@ -1,0 +1,70 @@
+"""One scan's volumes from stored parts to denoised parts, with the figures that go with them."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+
+import numpy as np
+
+from ..core.progress import Progress, silent
+from ..core.types import Array
+from .denoise import Result, Settings, denoise_volumes
+from .outcome import VolumeNoise
+from .parts import Denoised, Parts, denoise_parts
+from .repeats import gain_by_repeats_db
+
+Origin = tuple[str, int]
+"""A scan's name, and the number of a volume in it, from 1."""
+
+
+@dataclass
+class Run:
+    """Denoises scan after scan, and collects their `noise`.
+
+    An average leaves no repeat to judge it. With `judge_average`, the first repeat is denoised
+    once more by itself, to be judged by the others.
+    """
+
+    settings: Settings
+    progress: Progress = silent
+    judge_average: bool = False
+    noise: list[VolumeNoise] = field(default_factory=list)
+
+    def denoise(
+        self,
+        parts: Parts,
+        name: str,
+        origins: Sequence[Origin] = (),
+        *,
+        map_of: str = "",
+        may_be_repeats: bool = True,
+    ) -> Denoised:
+        """`map_of` names the quantity where the values are a map, which has no noise floor."""
+
+        def denoise(volumes: Array, part: str) -> Result:
+            is_signed = part in ("real", "imaginary")
+            settings = self.settings
+            if map_of or is_signed:
+                settings = replace(settings, remove_floor=False)
+            result = denoise_volumes(volumes, settings, name, self.progress)
+            gains = self._gains(volumes, result, settings, name) if may_be_repeats else []
+            for index, found in enumerate(result.noise):
+                if map_of:
+                    found = replace(found, coils_source=f"its being a map ({map_of})")
+                scan, number = origins[index] if origins else (name, index + 1)
+                gain_db = gains[index] if index < len(gains) else None
+                self.noise.append(VolumeNoise(scan, number, part, **asdict(found), gain_db=gain_db))
+            return result
+
+        return denoise_parts(parts, denoise, name)
+
+    def _gains(
+        self, volumes: Array, result: Result, settings: Settings, name: str
+    ) -> list[float | None]:
+        if len(volumes) == 1 or (settings.average and not self.judge_average):
+            return []
+        sigma = np.array([found.sigma for found in result.noise])
+        if not sigma.all():  # an empty volume
+            return []
+        if settings.average:
+            result = denoise_volumes(volumes[:1], settings, name, self.progress)
+        return gain_by_repeats_db(volumes, result.with_floor, sigma)
