@@ -1,54 +1,84 @@
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from .cohort import finish_cohort
 from .console import list_skipped, progress_bar, say
-from .options import Overwrite, Preview, Seed
+from .options import Json, Mirror, Overwrite, Preview, Seed, Threads
 
 
 def command(
     source: Annotated[
-        Path, Argument(metavar="IN", help="NIfTI or .npy, complex or magnitude, or MR DICOM.")
+        Path,
+        Argument(
+            metavar="IN", help="MR DICOM, a complex or magnitude volume file or .npy, or a folder."
+        ),
     ],
-    out: Annotated[Path, Argument(metavar="OUT", help="A .nii, .nii.gz, .npy or DICOM folder.")],
+    out: Annotated[
+        Path, Argument(metavar="OUT", help="A .nii.gz, .nii, .nrrd, .mha or .npy, or a folder.")
+    ],
     phase: Annotated[
-        Path | None, Option(help="The phase of a magnitude, in radians or scanner integers.")
+        Path | None, Option(metavar="P", help="The phase of a magnitude, in any usual unit.")
     ] = None,
     sigma: Annotated[
-        float | None, Option(help="The noise of one real channel. Default: measured.")
+        float | None, Option(metavar="S", help="The noise of one real channel. Default: measured.")
     ] = None,
     method: Annotated[str, Option(metavar="gated-dct|noisier2noise")] = "gated-dct",
     average: Annotated[
-        bool, Option("--average", help="Combine the repeats on the fourth axis first.")
+        bool, Option("--average", help="Combine repeats first: a scan's volumes, or a folder's.")
+    ] = False,
+    blend: Annotated[float, Option(metavar="B", help="The denoised image's share, 0 to 1.")] = 1.0,
+    keep_floor: Annotated[
+        bool, Option("--keep-floor", help="Keep the means, as for a map that no header names.")
     ] = False,
     seed: Seed = 0,
+    mirror: Mirror = False,
+    noise_map: Annotated[
+        Path | None,
+        Option(
+            metavar="F", help="Also save each voxel's sigma. In a cohort: a word for the names."
+        ),
+    ] = None,
     preview: Preview = None,
+    json: Json = None,
+    threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Denoise an MR scan with a network trained on that scan alone."""
+    """Denoise MR scans, each with a network trained on that scan alone."""
     from ..mri.files import denoise_mri_files
+    from ..mri.outcome import Outcome
 
     with progress_bar() as progress:
-        outcome = denoise_mri_files(
+        result = denoise_mri_files(
             source,
             out,
             phase=phase,
             sigma=sigma,
             method=method,
             average=average,
+            blend=blend,
+            keep_floor=keep_floor,
             seed=seed,
+            mirror=mirror,
+            noise_map=noise_map,
             preview=preview,
+            json_path=json,
             overwrite=overwrite,
             progress=progress,
         )
-    list_skipped(outcome.skipped)
-    for number, noise in enumerate(outcome.noise, start=1):
-        low, high = noise.sigma_range
-        slices, rows, columns = (round(value, 2) + 0.0 for value in noise.neighbours)
-        say(
-            f"Volume {number}: sigma {noise.sigma:.3g} ({low:.3g} to {high:.3g}) from "
-            f"{noise.source}, SNR {noise.snr:.1f}, correlation {rows:.2f} and {columns:.2f} in "
-            f"plane and {slices:.2f} across slices"
-        )
-    say(f"Wrote {' and '.join(map(str, outcome.written))}")
+    if not isinstance(result, Outcome):
+        if result.device:
+            say(f"Device: {result.device}")
+        finish_cohort(result, "Denoised")
+        return
+    list_skipped(result.skipped)
+    is_one_scan = len({(row.scan, row.part) for row in result.noise}) == 1
+    for (scan, part), rows in groupby(result.noise, lambda row: (row.scan, row.part)):
+        if not is_one_scan:
+            say(f"{scan} ({part})")
+        for row in rows:
+            say(f"Volume {row.volume}: {row.summary}")
+    say(f"Device: {result.device}")
+    say(f"Wrote {' and '.join(map(str, result.written))}")

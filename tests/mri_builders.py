@@ -1,8 +1,12 @@
 """Small MR scans with a known truth, [slice, row, column]."""
 
 import numpy as np
-from builders import phantom
-from scipy import fft
+from builders import dicom_slice, phantom, save_nifti, voxels_of
+from pydicom import uid
+from scipy import fft, ndimage
+
+from keras_lowdose.mri.denoise import NoiseFound, Result
+from keras_lowdose.mri.repeats import average_repeats
 
 TRUTH = 100 * np.pad((phantom(3, (40, 44)) + 1000) / 1040, ((0, 0), (8, 8), (8, 8)))
 HEAD = TRUTH > 0
@@ -23,3 +27,61 @@ def noise(count=None, seed=0, zero_filling=1):
 def error(image, truth=TRUTH):
     """RMS in the head."""
     return np.sqrt(np.mean(np.abs(image - truth)[..., HEAD] ** 2))
+
+
+def save(path, values):
+    """As NIfTI, in single precision unless the values are integers."""
+    kind = {"c": np.complex64, "f": np.float32}.get(values.dtype.kind, values.dtype)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return save_nifti(path, values.T.astype(kind))
+
+
+def load(path):
+    return voxels_of(path).T
+
+
+def scanner_phase(scan):
+    """As Siemens stores it: -4096 to 4095."""
+    return np.floor(np.angle(scan) * 4096 / np.pi).astype(np.int16)
+
+
+def write_mr(folder, number, *volumes, study="1.2.3", **shared):
+    """One classic MR series. Each volume is its values, the letter of its part, and its tags."""
+    folder.mkdir(parents=True, exist_ok=True)
+    shared |= {"SOPClassUID": uid.MRImageStorage, "Modality": "MR", "RescaleIntercept": 0}
+    shared |= {"StudyInstanceUID": study, "SeriesInstanceUID": uid.generate_uid()}
+    for place, (values, letter, own) in enumerate(volumes):
+        tags = {"SeriesNumber": number, "ImageType": ["ORIGINAL", "PRIMARY", letter]} | shared | own
+        for index, image in enumerate(values):
+            count = place * len(values) + index + 1
+            dataset = dicom_slice(
+                np.rint(image).astype("<i2"), 3 * index, InstanceNumber=count, **tags
+            )
+            dataset.save_as(folder / f"{number}_{count}.dcm", enforce_file_format=True)
+    return folder
+
+
+def smoothed(volumes):
+    """What the stand-in for the network returns."""
+    valid = np.isfinite(volumes) & (volumes != 0)
+    blurred = ndimage.uniform_filter(np.where(valid, volumes, 0), 3, axes=(-2, -1))
+    return np.where(valid, blurred, volumes)
+
+
+def without_network(monkeypatch):
+    """Put `smoothed` in its place. Returns the list of the volumes and settings that it gets."""
+    given = []
+
+    def stand_in(volumes, settings, name, progress):
+        given.append((volumes, settings))
+        found = [NoiseFound(SIGMA, (SIGMA, SIGMA), 10, [0, 0, 0], "a test")] * len(volumes)
+        valid = np.isfinite(volumes) & (volumes != 0)
+        sigma = np.full(volumes.shape, SIGMA)
+        if settings.average and len(volumes) > 1:
+            volumes, sigma, _ = average_repeats(np.where(valid, volumes, 0), valid, sigma, name)
+        after = smoothed(volumes)
+        return Result(volumes, after, found, sigma * valid[: len(sigma)], after)
+
+    monkeypatch.setattr("keras_lowdose.mri.run.denoise_volumes", stand_in)
+    monkeypatch.setattr("keras_lowdose.mri.run.Run.device", "none")
+    return given

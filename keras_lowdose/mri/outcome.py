@@ -29,15 +29,31 @@ class VolumeNoise(Result):
     coils_source: str
     gain_db: float | None
 
+    @property
+    def summary(self) -> str:
+        low, high = self.sigma_range
+        slices, rows, columns = (round(value, 2) + 0.0 for value in self.neighbours)
+        text = (
+            f"sigma {self.sigma:.3g} ({low:.3g} to {high:.3g}) from {self.source}, "
+            f"SNR {self.snr:.1f}, correlation {rows:.2f} and {columns:.2f} in plane and "
+            f"{slices:.2f} across slices"
+        )
+        if self.coils is not None:
+            text += f", noise floor of {self.coils:.3g} coil(s) removed"
+        if self.gain_db is not None:
+            text += f", gain {self.gain_db:.1f} dB by the other repeats"
+        return text
+
 
 @dataclass(frozen=True)
 class Outcome(Result):
     """`skipped` lists each file or series that was left out, with the reason."""
 
-    settings: dict[str, object]
     written: list[Path]
     noise: list[VolumeNoise]
     skipped: list[tuple[str, str]]
+    settings: dict[str, object]
+    device: str
 
     def tables(self) -> list[Table]:
         header = ["scan", "volume", "part", "sigma", "snr", "coils", "gain_db"]

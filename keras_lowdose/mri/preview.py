@@ -31,7 +31,7 @@ def mri_preview(result: Result, spacing_mm: Spacing) -> Image.Image:
 
 def _middle_slice(result: Result) -> tuple[int, int]:
     """Of the slices that hold anything, in the first volume that does."""
-    filled = (result.sigma > 0).any(axis=(2, 3))
+    filled = result.sigma.max(axis=(2, 3)) > 0
     volume = int(filled.any(axis=1).argmax())
     indices = np.flatnonzero(filled[volume])
     return volume, int(indices[len(indices) // 2])

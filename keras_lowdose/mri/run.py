@@ -7,6 +7,7 @@ import numpy as np
 
 from ..core.progress import Progress, silent
 from ..core.types import Array
+from ..scans.series import Derivation
 from .denoise import Result, Settings, denoise_volumes
 from .outcome import VolumeNoise
 from .parts import Denoised, Parts, denoise_parts
@@ -29,6 +30,15 @@ class Run:
     judge_average: bool = False
     noise: list[VolumeNoise] = field(default_factory=list)
 
+    @property
+    def device(self) -> str:
+        from ..core.backend import tensorflow_device
+
+        return tensorflow_device()
+
+    def derivation(self, is_average: bool) -> Derivation:
+        return replace(self.settings, average=is_average).derivation
+
     def denoise(
         self,
         parts: Parts,
@@ -50,9 +60,12 @@ class Run:
             for index, found in enumerate(result.noise):
                 if map_of:
                     found = replace(found, coils_source=f"its being a map ({map_of})")
+                made_of = "complex" if part == "magnitude" and np.iscomplexobj(volumes) else part
                 scan, number = origins[index] if origins else (name, index + 1)
                 gain_db = gains[index] if index < len(gains) else None
-                self.noise.append(VolumeNoise(scan, number, part, **asdict(found), gain_db=gain_db))
+                self.noise.append(
+                    VolumeNoise(scan, number, made_of, **asdict(found), gain_db=gain_db)
+                )
             return result
 
         return denoise_parts(parts, denoise, name)

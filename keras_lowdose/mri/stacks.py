@@ -1,36 +1,42 @@
-"""Which stacks of slices belong together as one complex or magnitude volume."""
+"""The volumes of MR series, each with what its headers, or else its name and sidecars, say."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..core.errors import InputError
-from ..core.types import Array
-from ..scans.dicom.series import DicomSeries
+from ..core.types import Volume
+from ..scans.cohort import part_of
+from ..scans.labels import Label
 from ..scans.series import Series
-
-_PARTNER = {"phase": "magnitude", "imaginary": "real"}
+from ..scans.volume_file import VolumeFile
+from .sidecars import labels_of
 
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """One volume: the slices `indices` of `series`."""
+    """One part of one volume: the slices `indices` of `series`. `number` counts from 0."""
 
     series: Series
+    number: int
     indices: range
-    component: str = "magnitude"
-    echo_ms: float = 0.0
+    label: Label
+    family: object = None
+    """What the parts of one scan have in common. None goes with anything."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         return len(self.indices), *self.series.planes[self.indices[0]].shape
 
-    def load(self) -> Array:
-        pieces = [self.series.read(index) for index in self.indices]
-        if len({piece.values.shape for piece in pieces}) > 1:
+    def load(self) -> tuple[Volume, Volume]:
+        """The values in single precision, and where they are only padding."""
+        if len({self.series.planes[index].shape for index in self.indices}) > 1:
             raise InputError(f"{self.series.name} has slices of different sizes.")
-        return np.stack([piece.values for piece in pieces])
+        pieces = [self.series.read(index) for index in self.indices]
+        dtype = np.complex64 if np.iscomplexobj(pieces[0].values) else np.float32
+        values = np.stack([piece.values for piece in pieces], dtype=dtype, casting="same_kind")
+        return values, np.stack([piece.padding for piece in pieces])
 
     def lies_with(self, other: "Stack") -> bool:
         pairs = zip(self.indices, other.indices, strict=True)
@@ -40,47 +46,33 @@ class Stack:
         )
 
 
-Volume = tuple[Stack, Stack | None]
-"""Magnitude and phase, real and imaginary, or one stack on its own."""
+def stacks_of(several: list[Series], phases: Collection[Series] = ()) -> list[Stack]:
+    """`phases` are the series that the user called a phase, whatever they say themselves."""
+    named = _named_parts([series for series in several if series not in phases])
+    stacks = []
+    for series in several:
+        labels = series.labels
+        family: object = (series.patient_id, series.study_uid)
+        if isinstance(series, VolumeFile):
+            part, family = named.get(series, ("phase", None))
+            labels = [replace(label, part=part) for label in labels_of(series)]
+        if series in phases:
+            labels, family = [replace(label, part="phase") for label in labels], None
+        for number, (indices, label) in enumerate(zip(series.stacks, labels, strict=True)):
+            stacks.append(Stack(series, number, indices, label, family))
+    return stacks
 
 
-def stacks_of(series: Series, component: str | None = None) -> list[Stack]:
-    """`component` overrides what the headers say."""
-    if isinstance(series, DicomSeries):
-        firsts = [series.frames[indices[0]] for indices in series.stacks]
-        return [
-            Stack(series, indices, component or frame.component, frame.echo_ms)
-            for indices, frame in zip(series.stacks, firsts, strict=True)
-        ]
-    size = len(series) // series.volumes
-    starts = range(0, len(series), size)
-    return [Stack(series, range(at, at + size), component or "magnitude") for at in starts]
-
-
-def group_volumes(stacks: list[Stack]) -> list[list[Volume]]:
-    """Pair the stacks, and group the volumes that one network can serve."""
-    partners: dict[Stack, Stack | None] = {s: None for s in stacks if s.component not in _PARTNER}
-    for second in (stack for stack in stacks if stack.component in _PARTNER):
-        free = [
-            first
-            for first, taken in partners.items()
-            if not taken
-            and first.component == _PARTNER[second.component]
-            and (first.echo_ms == second.echo_ms or not (first.echo_ms and second.echo_ms))
-            and first.lies_with(second)
-        ]
-        if not free:
-            raise InputError(
-                f"{second.series.name} holds {second.component} images, but no "
-                f"{_PARTNER[second.component]} images have their size, positions and echo time."
-            )
-        # Scanners number the phase series right after its magnitude.
-        number = getattr(second.series, "number", 0)
-        partners[min(free, key=lambda s: abs(number - 0.25 - getattr(s.series, "number", 0)))] = (
-            second
+def _named_parts(several: list[Series]) -> dict[Series, tuple[str, object]]:
+    """Each volume file's part and family. A word like the one in `portal_phase` may mean
+    something else, so it counts only beside another file of that family."""
+    named = {one: part_of(one.relative.name) for one in several if isinstance(one, VolumeFile)}
+    families = {one: one.relative.parent / rest for one, (rest, _, _) in named.items()}
+    members = list(families.values())
+    return {
+        one: (
+            part if is_certain or members.count(families[one]) > 1 else "magnitude",
+            families[one],
         )
-
-    groups: dict[object, list[Volume]] = defaultdict(list)
-    for first, second in partners.items():  # type: ignore[assignment]
-        groups[first.series, first.component, first.shape, second is None].append((first, second))
-    return list(groups.values())
+        for one, (_, part, is_certain) in named.items()
+    }

@@ -1,0 +1,85 @@
+"""Denoise MRI in memory."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import InputError
+from ..core.progress import Progress, silent
+from ..core.types import Array, Volume
+from ..scans.in_memory import as_scan
+from ..scans.series import Scan
+from .arrays import Layout
+from .denoise import DEFAULT_METHOD, Settings
+from .denoised_series import DenoisedSeries
+from .npy import is_npy, read_npy
+from .plan import plan_series
+from .run import Run
+from .stacks import Stack
+
+
+def denoise_mri(
+    scan: Any,
+    *,
+    sigma: float | None = None,
+    method: str = DEFAULT_METHOD,
+    average: bool = False,
+    blend: float = 1.0,
+    keep_floor: bool = False,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Any:
+    """Denoise a `Scan`, a nibabel image, or a complex or magnitude array, as the same kind.
+
+    A path gives a `Scan`, or an array if it is a .npy. An array has 2 to 4 axes: its repeats lie
+    on the first or last of four, whichever is shorter, and its slices on the shortest of the
+    others. `average` combines the repeats, and so removes that axis. `sigma` is the noise of one
+    real channel, and `blend` the share of the denoised image. `keep_floor` keeps the means, as a
+    quantitative map needs where no header says that it is one.
+    """
+    run = Run(Settings(method, sigma, average, seed, blend, not keep_floor), progress)
+    is_array_file = isinstance(scan, str | os.PathLike) and is_npy(Path(scan))
+    given = read_npy(Path(scan)) if is_array_file else as_scan(scan)
+    if isinstance(given, Scan):
+        return _denoise_scan(given, run)
+    return _denoise_array(given, run)
+
+
+def _denoise_array(array: Array, run: Run) -> Array:
+    layout = Layout.of(array, "The array")
+    parts = {"magnitude": layout.to_volumes(array)}
+    after = run.denoise(parts, "The array", may_be_repeats=False).main.after
+    return layout.from_volumes(after, run.settings.average)
+
+
+def _denoise_scan(scan: Scan, run: Run) -> Scan:
+    """The parts of a series that holds several stay among its volumes."""
+    source = scan.source
+    if source.modality == "CT":
+        raise InputError(f"{source.name} is CT. Use `denoise()`.")
+    if run.settings.average and len(source.parts) > 1:
+        raise InputError(
+            f"{source.name} holds {' and '.join(source.parts)} images, whose averages need a "
+            "file each. Use `denoise_mri_files()`."
+        )
+    plan = plan_series([source], average=run.settings.average, apart=False)
+    if plan.skipped:
+        raise InputError(f'{source.name} holds {plan.skipped[0][1]}. Read `part="magnitude"`.')
+    values, padding = (x.reshape(-1, *x.shape[-2:]) for x in (scan.values, scan.padding))
+    if len(values) != len(source):
+        raise InputError(f"The values have shape {scan.values.shape}, not {source.shape}.")
+
+    def load(stack: Stack) -> tuple[Volume, Volume]:
+        return values[stack.indices], padding[stack.indices]
+
+    slices = DenoisedSeries(plan.groups, run, load=load).slices(source)
+    shape = source.shape[1:] if plan.is_average else source.shape
+    return replace(
+        scan,
+        values=np.stack(slices).reshape(shape),
+        padding=padding[: len(slices)].reshape(shape),
+        derivation=run.derivation(plan.is_average),
+    )

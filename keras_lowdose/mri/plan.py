@@ -1,0 +1,106 @@
+"""From the series that were found to the groups to denoise and the series to write."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from ..core.errors import InputError
+from ..scans.dicom.series import DicomSeries
+from ..scans.series import Series
+from .pairing import Group, group_volumes, join_parts
+from .stacks import Stack, stacks_of
+
+_NO_PARTNER = "no magnitude has its size, positions and echo time"
+
+
+class OnlyPhaseError(InputError):
+    """There is nothing to denoise."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    groups: list[Group]
+    to_write: dict[Series, list[Series]]
+    """For each series that was found, what is written of it: its parts, or nothing."""
+    skipped: list[tuple[str, str]]
+    is_average: bool
+    """Whether averaging was asked for, and there is more than one volume."""
+
+    @property
+    def series(self) -> list[Series]:
+        return [part for parts in self.to_write.values() for part in parts]
+
+    @property
+    def leads(self) -> list[Series]:
+        """Those of `series` that stand for a scan, and so have a noise map."""
+        leading = {lead.series for group in self.groups for lead in group.leads}
+        return [series for series in self.series if series in leading]
+
+
+def plan_series(
+    found: list[Series], *, average: bool, phases: Collection[Series] = (), apart: bool = True
+) -> Plan:
+    """`phases` are those of `found` that were given as the phase, and must have a partner.
+
+    With `apart`, each part of a series that holds several becomes a series of its own.
+    """
+    parts = {series: _parts_of(series) if apart else [series] for series in found}
+
+    def stacks() -> list[Stack]:
+        given = [part for series in phases for part in parts[series]]
+        return stacks_of([part for own in parts.values() for part in own], given)
+
+    volumes, alone = join_parts(stacks())
+    _check_partners(alone, has_volumes=bool(volumes))
+    if phases and (lacking := next((one for one in volumes if "phase" not in one), None)):
+        _check_phase_count(next(iter(lacking.values())), phases)
+    skipped = {stack.series.name: f"phase, and {_NO_PARTNER}" for stack in alone}
+    if alone:
+        parts = {series: _without(alone, own) for series, own in parts.items()}
+        volumes, _ = join_parts(stacks())
+    groups = group_volumes(volumes, average)
+    if average:  # the mean takes the place of the first repeat
+        firsts = [stack.series for stack in groups[0].volumes[0].values()]
+        parts = {series: [one for one in own if one in firsts] for series, own in parts.items()}
+    return Plan(groups, parts, list(skipped.items()), average and len(volumes) > 1)
+
+
+def _parts_of(series: Series) -> list[Series]:
+    if isinstance(series, DicomSeries):
+        return [series.only(part) for part in series.parts]
+    return [series]
+
+
+def _check_partners(alone: list[Stack], has_volumes: bool) -> None:
+    """A phase may be left out of a study, but not if it was asked for or is part of a file."""
+    for stack in alone:
+        name = stack.series.name
+        if not has_volumes:
+            raise OnlyPhaseError(
+                f"{name} is a phase, which is denoised only with its magnitude. Give the "
+                "magnitude as `source=`, and this as `phase=`."
+            )
+        in_part = sum(other.series is stack.series for other in alone) < stack.series.volumes
+        if stack.family is None or (in_part and not isinstance(stack.series, DicomSeries)):
+            raise InputError(
+                f"{name} has a phase volume, number {stack.number + 1}, for which {_NO_PARTNER}. "
+                "Give the magnitude and phase of one scan."
+            )
+
+
+def _check_phase_count(lacking: Stack, phases: Collection[Series]) -> None:
+    """DICOM says which echo a phase is of, as in a field map. A volume file does not."""
+    if not all(isinstance(series, DicomSeries) for series in phases):
+        raise InputError(
+            f"{next(iter(phases)).root} has no phase for volume {lacking.number + 1} of "
+            f"{lacking.series.name}. Give one for each volume."
+        )
+
+
+def _without(alone: list[Stack], several: list[Series]) -> list[Series]:
+    kept = []
+    for series in several:
+        dropped = {stack.number for stack in alone if stack.series is series}
+        rest = [number for number in range(len(series.stacks)) if number not in dropped]
+        if rest:
+            kept.append(series.select(rest) if isinstance(series, DicomSeries) else series)
+    return kept
