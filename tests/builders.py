@@ -1,5 +1,6 @@
 """Scans for tests, written with pydicom and nibabel and none of the package's own code."""
 
+import copy
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from pydicom.dataset import Dataset, FileMetaDataset
 from scipy import ndimage
 
 LOWDOSE = [sys.executable, "-m", "keras_lowdose.cli"]
+MR = {"SOPClassUID": uid.MRImageStorage, "Modality": "MR"}
 TINY = {
     "width": 8,
     "depth": 1,
@@ -67,6 +69,43 @@ def dicom_slice(stored, z=0.0, **tags):
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     return dataset
+
+
+def item(**tags):
+    """A sequence of one item."""
+    dataset = Dataset()
+    dataset.update(tags)
+    return [dataset]
+
+
+def add_private(dataset, creator, group, offset, vr, value):
+    dataset.private_block(group, creator, create=True).add_new(offset, vr, value)
+
+
+def enhanced(images, groups, **tags):
+    """Classic images as the frames of one; `groups` adds to each frame's functional groups."""
+    dataset = copy.deepcopy(images[0])
+    is_mr = dataset.Modality == "MR"
+    dataset.SOPClassUID = uid.EnhancedMRImageStorage if is_mr else uid.EnhancedCTImageStorage
+    dataset.NumberOfFrames = len(images)
+    dataset.PixelData = b"".join(image.PixelData for image in images)
+    dataset.PerFrameFunctionalGroupsSequence = []
+    for image, own in zip(images, groups, strict=True):
+        scale = item(RescaleSlope=image.RescaleSlope, RescaleIntercept=image.RescaleIntercept)
+        position = item(ImagePositionPatient=image.ImagePositionPatient)
+        (group,) = item(PlanePositionSequence=position, PixelValueTransformationSequence=scale)
+        group.update(own)
+        dataset.PerFrameFunctionalGroupsSequence.append(group)
+    del dataset.ImagePositionPatient, dataset.RescaleSlope, dataset.RescaleIntercept
+    dataset.update(tags)
+    return dataset
+
+
+def save(dataset, path, syntax=uid.ExplicitVRLittleEndian):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    dataset.file_meta.TransferSyntaxUID = syntax
+    pydicom.dcmwrite(path, dataset, enforce_file_format=True)
+    return path
 
 
 def write_series(folder, hu, heights=None, **tags):

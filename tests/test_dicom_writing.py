@@ -2,11 +2,10 @@ import nibabel
 import numpy as np
 import pydicom
 import pytest
-from builders import dicom_slice, edit, hu_of, noisy_pair, read_folder, write_series
+from builders import dicom_slice, edit, hu_of, item, noisy_pair, read_folder, write_series
 from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import uid
-from pydicom.dataset import Dataset
 
 import keras_lowdose
 
@@ -16,13 +15,6 @@ ORIENTATIONS = [
     [1, 0, 0, 0, 0, -1],
     [-1, 0, 0, 0, 0.8, -0.6],
 ]
-
-
-def item(**tags):
-    dataset = Dataset()
-    for keyword, value in tags.items():
-        setattr(dataset, keyword, value)
-    return [dataset]
 
 
 @given(

@@ -72,7 +72,7 @@ def series_among(
             instances.append(verdict)
 
     instances, copies = without_copies(instances)
-    skipped += [(file.name, "exact copy of another file") for file in copies]
+    skipped += [(file.name, "copy of another file") for file in copies]
     dicom, results = _without_results(group_series(instances, root), mixed)
     skipped += [(f.name, "denoised already") for series in results for f in series.files]
     if dicom and not mixed:

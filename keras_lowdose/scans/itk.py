@@ -1,5 +1,6 @@
 """NRRD and MetaImage, in and out, through SimpleITK."""
 
+import re
 import zlib
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ _ORIENTING_FIELDS = ("space", "space directions", "transformmatrix", "orientatio
 _UNORIENTED = "keras_lowdose_no_orientation"
 """ITK always writes an orientation, so this key says that the default one was not known."""
 _DESCRIPTION = "keras_lowdose"
+_STALE_NOTE = re.compile("ITK_|keras_lowdose|LowdoseSeal")
 
 
 class ItkSeries(VolumeFile):
@@ -100,7 +102,7 @@ def write_itk(voxels: Voxels, source: Series, path: Path, description: str) -> N
     if own and values.shape == own.stored_shape:
         image = _image(values.reshape((*own.size, -1), order="F"), own.is_vector)
         origin, spacing, direction = own.frame
-        notes = {key: text for key, text in own.notes.items() if not key.startswith("ITK_")}
+        notes = {key: text for key, text in own.notes.items() if not _STALE_NOTE.match(key)}
     else:
         # NRRD has a list axis for the volumes, and MetaImage a fourth dimension.
         values = values.reshape((*(*values.shape, 1)[:3], -1), order="F")
@@ -112,7 +114,6 @@ def write_itk(voxels: Voxels, source: Series, path: Path, description: str) -> N
     image.SetOrigin(origin)
     image.SetSpacing(spacing)
     image.SetDirection(direction)
-    notes = {key: text for key, text in notes.items() if not key.startswith(_DESCRIPTION)}
     notes |= {_DESCRIPTION: description} | ({} if source.has_geometry else {_UNORIENTED: "1"})
     for key, text in notes.items():
         image.SetMetaData(key, text)

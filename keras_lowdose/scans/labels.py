@@ -56,11 +56,8 @@ class Label:
 
     def apart_from(self, others: Iterable["Label"]) -> str:
         """Such as "echo time 4.92, acquisition 2": the fields in which any of `others` differs."""
-        shown = [(_NAMES[name], getattr(self, name)) for name in _differing_fields([self, *others])]
-        return ", ".join(
-            f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
-            for name, value in shown
-        )
+        differing = _differing_fields([self, *others])
+        return ", ".join(f"{_NAMES[name]} {_shown(getattr(self, name))}" for name in differing)
 
 
 def contrast_differences(labels: Iterable[Label]) -> list[str]:
@@ -74,3 +71,9 @@ def contrast_differences(labels: Iterable[Label]) -> list[str]:
 
 def _differing_fields(labels: list[Label]) -> list[str]:
     return [name for name in _NAMES if len({getattr(label, name) for label in labels}) > 1]
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, tuple):
+        return "/".join(map(_shown, value)) or "none"
+    return f"{value:g}" if isinstance(value, float) else str(value) or "none"

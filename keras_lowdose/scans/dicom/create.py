@@ -67,10 +67,6 @@ def write_ct(
         dataset.save_as(next(paths), enforce_file_format=True)
 
 
-def create_ct(slices: Iterable[Array], source: Series, folder: Path, series: NewSeries) -> None:
-    write_ct(slices, source, iter([folder / "00001.dcm"]), series.derivation)
-
-
 def _decimals(numbers: Iterable[float]) -> list[DSfloat]:
     return [DSfloat(round(float(number), 8) + 0.0, auto_format=True) for number in numbers]
 

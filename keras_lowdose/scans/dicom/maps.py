@@ -20,12 +20,14 @@ _CT_QUANTITY = _any_of(
 )
 _MR_QUANTITY = _any_of(
     *_PERFUSION,
-    *("E?ADC", "APPARENT DIFFUSION", "FA", "FRACTIONAL ANISO[A-Z.]*", "DIFFUSION ANISO"),
+    *("E?ADC", "APPARENT DIFFUSION", r"FA(?! \d)", "FRACTIONAL ANISO[A-Z.]*", "DIFFUSION ANISO"),
     *("(T1|T2|R1|R2)( STAR|[*]| RHO)? MAP", "(B0|B1|FIELD|FLIP ANGLE) MAP", "QSM", "KTRANS"),
     *("FAT FRAC(TION)?", "PDFF", "FF", "T TEST", "Z SCORE", "TEMPERATURE", "VELOCITY"),
 )
-_HOUNSFIELD = re.compile(r"HU|HOUNS|\[?HNSF")
-_NO_UNIT = re.compile(r"(US|1|NONE|NO ?UNITS?|NORMALI[SZ]ED|UNSPECIFIED|.*ARB.*|A\.?U\.?)?")
+_HOUNSFIELD = re.compile(r"HU|HOUN|\[?HNSF")
+_UNSPECIFIED = ("", "US", "UNSPECIFIED")
+# Times, rates and whatever else is divided by something. Plain signal goes by many more names.
+_PHYSICAL_UNIT = re.compile(r"MS(EC)?|MILLISECONDS?|S(EC)?|K?HZ|%|PPM|DEG[A-Z]*|CEL|.*/.+|S-1")
 
 
 def ct_map(tags: FrameTags, image_type: tuple[str, ...]) -> str:
@@ -36,26 +38,27 @@ def ct_map(tags: FrameTags, image_type: tuple[str, ...]) -> str:
     if units:
         return units[0][1]
     in_hu = bool(_HOUNSFIELD.match(scale.upper()))
-    if not in_hu and scale.upper() not in ("", "US"):
+    if not in_hu and scale.upper() not in _UNSPECIFIED:
         return scale
     return _quantity(_CT_QUANTITY, [*image_type[2:], *([] if in_hu else _title(tags, image_type))])
 
 
 def mr_map(tags: FrameTags, image_type: tuple[str, ...]) -> str:
     """The quantity or unit of a quantitative MR map; empty for a weighted image."""
-    if quantity := _quantity(_MR_QUANTITY, [*image_type[2:], *_title(tags, image_type)]):
-        # The plain magnitude that is stored beside a map can carry the map's name as well.
-        is_source = image_type[:1] == ("ORIGINAL",) and "M" in image_type
-        return "" if is_source else quantity
+    # The plain images from which a map is computed can carry its name as well.
+    is_source = image_type[:1] == ("ORIGINAL",) and bool({"M", "NONE"} & set(image_type[2:4]))
+    quantity = _quantity(_MR_QUANTITY, [*image_type[2:], *_title(tags, image_type)])
+    if quantity and not is_source:
+        return quantity
     units = [*_real_world_units(tags), (_rescale_type(tags),) * 2]
-    return next((name for code, name in units if not _NO_UNIT.fullmatch(code.upper())), "")
+    return next((name for code, name in units if _PHYSICAL_UNIT.fullmatch(code.upper())), "")
 
 
 def vouches_for_hu(tags: FrameTags, image_type: tuple[str, ...]) -> bool:
     """Scanners write "unspecified" over original images in HU, and over maps of anything."""
     if tags.get("PixelValueTransformationSequence", "RescaleIntercept") is None:
         return False
-    return _rescale_type(tags).upper() != "US" or image_type[:1] != ("DERIVED",)
+    return _rescale_type(tags).upper() not in _UNSPECIFIED[1:] or image_type[:1] != ("DERIVED",)
 
 
 def _rescale_type(tags: FrameTags) -> str:
@@ -78,7 +81,9 @@ def _real_world_units(tags: FrameTags) -> list[tuple[str, str]]:
 def _title(tags: FrameTags, image_type: tuple[str, ...]) -> list[str]:
     """Workstations often name a map only here; on an original it is just the protocol's name."""
     is_derived = image_type[:1] == ("DERIVED",)
-    return text_values(tags.dataset.get("SeriesDescription")) if is_derived else []
+    if not is_derived or "keras-lowdose" in str(tags.hint("", "DerivationDescription")):
+        return []
+    return text_values(tags.hint("", "SeriesDescription"))
 
 
 def _quantity(pattern: re.Pattern[str], texts: Iterable[str]) -> str:

@@ -18,7 +18,7 @@ from ..series import Series, Slice
 from .frames import Frame
 from .header import Instance
 from .pixels import decode, load_dataset, tagged_padding
-from .scale import to_values
+from .scale import stored_dtype, to_values
 from .stacks import Stack, into_stacks
 
 
@@ -112,28 +112,33 @@ class DicomSeries(Series):
 
 
 def without_copies(instances: Iterable[Instance]) -> tuple[list[Instance], list[File]]:
-    """Separate the files that repeat an earlier one byte for byte."""
+    """Separate the files that repeat an earlier one: the same UID, place, label and pixels.
 
-    def digest(instance: Instance) -> bytes:
-        with instance.frames[0].file.open() as stream:
-            return hashlib.file_digest(stream, "sha256").digest()
-
+    Their bytes can differ, because each export writes its own file meta and transfer syntax.
+    """
     alike = defaultdict(list)
     for instance in instances:
-        place = instance.frames[0].plane.origin_mm.tobytes()
-        alike[instance.series_key, instance.instance_uid, place].append(instance)
+        first = instance.frames[0]
+        marks = (first.label, first.instance_number, first.acquired, first.slope, first.intercept)
+        place = first.plane.origin_mm.tobytes()
+        alike[instance.series_key, instance.instance_uid, place, marks].append(instance)
     kept: list[Instance] = []
     copies = []
     for group in alike.values():
         distinct: dict[bytes, Instance] = {}
         for instance in group:
-            if (
-                distinct.setdefault(digest(instance) if group[1:] else b"", instance)
-                is not instance
-            ):
+            digest = _pixel_digest(instance) if len(group) > 1 else b""
+            if distinct.setdefault(digest, instance) is not instance:
                 copies.append(instance.frames[0].file)
         kept += distinct.values()
     return kept, copies
+
+
+def _pixel_digest(instance: Instance) -> bytes:
+    dataset, digest = load_dataset(instance.frames[0].file), hashlib.sha256()
+    for frame in {frame.number: frame for frame in instance.frames}.values():
+        digest.update(decode(dataset, frame).astype(stored_dtype(dataset)).tobytes())
+    return digest.digest()
 
 
 def group_series(instances: Iterable[Instance], root: Path) -> list[DicomSeries]:

@@ -39,8 +39,10 @@ _KEYS = [
     *_keys("label.image_type label.echo_ms label.echo_number label.b_value", drifts=False),
     *_keys("label.direction label.spin_label label.kernel", drifts=False),
     *_keys("label.temporal_position label.cardiac_phase", drifts=False),
+    # Before the next, which jitter with the heartbeat in a gated dynamic scan.
+    *_keys("label.acquisition", drifts=True),
     *_keys("label.energy_kv plane.thickness_mm label.inversion_ms label.flip_deg", drifts=True),
-    *_keys("label.repetition_ms label.coil label.trigger_ms label.acquisition", drifts=True),
+    *_keys("label.trigger_ms label.repetition_ms label.coil", drifts=True),
     *_keys("dimension_indices acquired instance_number file.name number", drifts=True),
 ]
 
@@ -103,6 +105,10 @@ def _split(frames: list[Frame], levels: Levels, keys: list[_Key]) -> list[Stack]
     places = _grouped(frames, levels.__getitem__)
     if len(places) == len(frames):
         return [frames]
+    if len(set(map(len, places.values()))) == 1:  # no slice is missing or extra
+        for place in places.values():
+            place.sort(key=lambda frame: [key.of(frame) for key in keys])
+        return [list(stack) for stack in zip(*places.values(), strict=True)]
     for used, key in enumerate(keys, start=1):
         values = {level: sorted(set(map(key.of, place))) for level, place in places.items()}
         counts = set(map(len, values.values()))

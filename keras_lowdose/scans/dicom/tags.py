@@ -1,11 +1,14 @@
 """Attributes of one frame, wherever classic, enhanced and private headers keep them."""
 
 import math
+from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset
 from pydicom.multival import MultiValue
+from pydicom.tag import BaseTag, Tag
 from pydicom.values import convert_value
 
 
@@ -18,7 +21,16 @@ class Private(NamedTuple):
     vr: str
 
 
+_BLOCKS = range(0x10, 0x20)
+"""Creators take the first free blocks of a group, and no scanner has more than these."""
 _PHILIPS_FRAME = Private("Philips MR Imaging DD 005", 0x2005, 0x0F, "SQ")
+
+
+_UNASSIGNED = (
+    "UnassignedPerFrameConvertedAttributesSequence",
+    "UnassignedSharedConvertedAttributesSequence",
+)
+"""Where an image that was converted from classic ones keeps the attributes without a macro."""
 
 
 class FrameTags:
@@ -26,22 +38,23 @@ class FrameTags:
 
     def __init__(self, dataset: Dataset, number: int) -> None:
         self.dataset = dataset
-        per_frame = dataset.get("PerFrameFunctionalGroupsSequence")
+        per_frame = _items(dataset, "PerFrameFunctionalGroupsSequence")
         self._groups = [per_frame[number]] if per_frame else []
-        self._groups += dataset.get("SharedFunctionalGroupsSequence") or []
+        self._groups += _items(dataset, "SharedFunctionalGroupsSequence")
+        converted = [i for group in self._groups for m in _UNASSIGNED for i in _items(group, m)]
+        self._loose = [*converted, dataset]
         own = private_value(self._groups[0], _PHILIPS_FRAME) if per_frame else None
-        self._private_holders = [*(own or []), dataset]
+        self._private_holders = [*(own or []), *self._loose]
 
-    def items(self, macro: str) -> list[Dataset]:
-        holders = [*self._groups, self.dataset]
-        return next((list(held[macro].value) for held in holders if held.get(macro)), [])
+    def items(self, macro: str) -> Sequence[Dataset]:
+        found = (_items(holder, macro) for holder in (*self._groups, *self._loose))
+        return next(filter(None, found), ())
 
     def get(self, macro: str, keyword: str) -> Any:
-        for group in self._groups:
-            for item in group.get(macro) or []:
-                if keyword in item:
-                    return item[keyword].value
-        return self.dataset[keyword].value if keyword in self.dataset else None
+        """`macro` is the functional group that holds `keyword`; empty where none does."""
+        tag = _tag(keyword)
+        in_macro = [item for group in self._groups if macro for item in _items(group, macro)]
+        return next((held[tag].value for held in (*in_macro, *self._loose) if tag in held), None)
 
     def hint(self, macro: str, keyword: str) -> Any:
         """`get` for an attribute that we can do without, so a malformed one counts as absent."""
@@ -57,10 +70,11 @@ class FrameTags:
 
 def private_value(dataset: Dataset, tag: Private) -> Any:
     """None where the attribute is absent or malformed."""
-    for block in range(0x10, 0x20):
+    present = dataset.keys()
+    for block in _BLOCKS:
         creator = tag.group << 16 | block
         place = tag.group << 16 | block << 8 | tag.offset
-        if place not in dataset.keys() or creator not in dataset.keys():  # noqa: SIM118
+        if place not in present or creator not in present:
             continue
         try:
             if str(dataset[creator].value).strip().upper() != tag.creator.upper():
@@ -91,6 +105,17 @@ def numbers(value: Any) -> list[float]:
 def number(*values: Any) -> float:
     """The first number in the first of `values` that has one, or 0."""
     return next((found[0] for found in map(numbers, values) if found), 0.0)
+
+
+@cache
+def _tag(keyword: str) -> BaseTag:
+    """pydicom takes several times as long to look up a keyword as a tag."""
+    return Tag(keyword)
+
+
+def _items(holder: Dataset, sequence: str) -> Sequence[Dataset]:
+    tag = _tag(sequence)
+    return (holder[tag].value or ()) if tag in holder else ()
 
 
 def _as_list(value: Any) -> list[Any]:

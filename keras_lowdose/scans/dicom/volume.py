@@ -17,6 +17,8 @@ def without_strays(series: DicomSeries) -> tuple[DicomSeries, list[tuple[str, st
     longest = max(stacks, key=len)
     stray_size = min(max(2, len(longest) // 10), (len(longest) - 1) // 2)
     kept = [stack for stack in stacks if len(stack) > stray_size]
+    if 3 * sum(map(len, kept)) < 2 * len(series):
+        return series, []  # so many are no strays
     labels = [stack[0].label for stack in kept]
     skipped = []
     for stack in (stack for stack in stacks if len(stack) <= stray_size):

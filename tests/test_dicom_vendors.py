@@ -1,0 +1,192 @@
+"""Mosaics, maps, lookup tables and compressed frames as scanners write them."""
+
+import gzip
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import imagecodecs
+import nibabel
+import numpy as np
+import pydicom
+import pytest
+from builders import MR, add_private, dicom_slice, enhanced, item, noisy_pair, run, save
+from pydicom import uid
+from pydicom.encaps import encapsulate
+from pydicom.pixels import apply_modality_lut
+
+import keras_lowdose
+from keras_lowdose import InputError
+
+SMALL = np.zeros((4, 4), "<i2")
+
+
+def tool(name):
+    return shutil.which(name) or pytest.skip(f"no {name}")
+
+
+def scanner_file(name, path):
+    """One of the real exports that nibabel installs for its own tests."""
+    packed = Path(nibabel.__file__).parent / "nicom/tests/data" / f"{name}.dcm.gz"
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(gzip.decompress(packed.read_bytes()))
+    return path
+
+
+def csa_header(**fields):
+    header = b"SV10\4\3\2\1" + struct.pack("<2I", len(fields), 77)
+    for name, (vr, values) in fields.items():
+        header += struct.pack("<64si4s3i", name.encode(), len(values), vr, 0, len(values), 77)
+        for text in (str(value).encode().ljust(12, b"\0") for value in values):
+            header += struct.pack("<4i", 12, 12, 77, 12) + text
+    return header
+
+
+@pytest.mark.parametrize("sign", [1, -1, None])
+def test_mosaic_agrees_with_dcm2niix_and_is_written_back(tmp_path, sign):
+    sheet = np.random.default_rng(0).integers(1, 999, (3 * 8, 3 * 6)).astype("<u2")
+    sheet[16:, 6:] = 0
+    tags = {"ImageType": ["ORIGINAL", "PRIMARY", "M", "MOSAIC"], "Manufacturer": "SIEMENS"}
+    tags |= {"ImageOrientationPatient": [0, 0.8, 0.6, 0, 0.6, -0.8], "SpacingBetweenSlices": 4}
+    dataset = dicom_slice(sheet, RescaleIntercept=0, **tags, **MR)
+    if sign:
+        normal = (b"FD", [-sign, 0, 0])
+        csa = csa_header(NumberOfImagesInMosaic=(b"US", [7]), SliceNormalVector=normal)
+        add_private(dataset, "SIEMENS CSA HEADER", 0x29, 0x10, "OB", csa)
+    else:
+        add_private(dataset, "SIEMENS MR HEADER", 0x19, 0x0A, "US", 7)
+    scan = keras_lowdose.read(save(dataset, tmp_path / "in/1", uid.ImplicitVRLittleEndian))
+    keras_lowdose.write(scan, tmp_path / "ours.nii")
+    keras_lowdose.write(scan, tmp_path / "out")
+    np.testing.assert_array_equal(pydicom.dcmread(tmp_path / "out/00001.dcm").pixel_array, sheet)
+    run(tool("dcm2niix"), "-f", "theirs", "-o", tmp_path, tmp_path / "out")
+    ours, theirs = (
+        nibabel.as_closest_canonical(nibabel.load(tmp_path / f"{who}.nii"))
+        for who in ("ours", "theirs")
+    )
+    np.testing.assert_allclose(ours.affine, theirs.affine, atol=1e-3)
+    np.testing.assert_array_equal(ours.get_fdata(), theirs.get_fdata())
+
+
+@pytest.mark.parametrize(("word", "named"), [("VFRAME", "VFRAME"), ("MOSAIC", "private header")])
+def test_other_tiled_images_are_refused_by_name(tmp_path, word, named):
+    save(dicom_slice(SMALL, ImageType=["ORIGINAL", "PRIMARY", "M", word], **MR), tmp_path / "1")
+    with pytest.raises(InputError, match=f"tiled image.*{named}.*dcm2niix"):
+        keras_lowdose.read(tmp_path)
+
+
+def mapped_to(code, meaning):
+    units = item(CodeValue=code, CodingSchemeDesignator="UCUM", CodeMeaning=meaning)
+    return {"RealWorldValueMappingSequence": item(MeasurementUnitsCodeSequence=units)}
+
+
+def typed(*words, **tags):
+    return {"ImageType": [words[0], "PRIMARY", *words[1:]], **tags}
+
+
+@pytest.mark.parametrize(
+    ("tags", "is_map"),
+    [
+        (typed("DERIVED", "AXIAL", "EFF_ATOMIC_NUM", RescaleType="US"), True),
+        (typed("DERIVED", "PERFUSION", "RCBF"), True),
+        (typed("DERIVED", "AXIAL", SeriesDescription="Brain MTT [s]"), True),
+        (typed("DERIVED", "AXIAL", RescaleType="100ug/cm3"), True),
+        (typed("DERIVED", "AXIAL", RescaleType="US"), True),
+        (mapped_to("mg/ml", "mg/ml") | {"RescaleType": "US"}, True),
+        (mapped_to("[hnsf'U]", "Hounsfield unit"), False),
+        (typed("ORIGINAL", "PERFUSION", "NONE", SeriesDescription="CBF", RescaleType="US"), False),
+        (typed("DERIVED", "AXIAL", "VMI", RescaleType="Houndsfield Unit"), False),
+    ],
+)
+def test_ct_maps_are_skipped_and_the_study_goes_on(lowdose, series, tmp_path, tags, is_map):
+    stored = np.arange(16, dtype="<i2").reshape(4, 4)
+    save(dicom_slice(stored, RescaleIntercept=0, **tags), series / "other")
+    assert ("other" in lowdose("denoise", series, "out").out) == is_map
+    assert len(list((tmp_path / "out").rglob("*.dcm"))) == 4 - is_map
+
+
+def test_map_frames_are_left_out_of_an_enhanced_image(tmp_path):
+    images = [dicom_slice(SMALL + number) for number in range(2)]
+    source = save(enhanced(images, [mapped_to("ml/s", "flow"), {}]), tmp_path / "in")
+    keras_lowdose.denoise_files(source, tmp_path / "out.dcm", blend=0)
+    np.testing.assert_array_equal(pydicom.dcmread(tmp_path / "out.dcm").pixel_array, SMALL + 1)
+
+
+@pytest.mark.parametrize(
+    ("tags", "quantity"),
+    [
+        (typed("DERIVED", "DIFFUSION", "ADC"), "ADC"),
+        (typed("DERIVED", "T2_STAR MAP"), "T2_STAR MAP"),
+        (typed("ORIGINAL", "T2_UNSPECIFIED", "T2", RescaleType="ms"), "ms"),
+        (typed("DERIVED", "PROCESSED", SeriesDescription="ADC (10^-6 mm2/s)"), "ADC"),
+        (mapped_to("Hz", "hertz"), "hertz"),
+        (mapped_to("1", "no units") | {"RescaleType": "normalized"}, ""),
+        (typed("ORIGINAL", "T1", "NONE", SeriesDescription="T1 map"), ""),
+        (typed("DERIVED", "MPR", SeriesDescription="SPGR FA 15"), ""),
+        (typed("ORIGINAL", "VELOCITY MAP", "P", RescaleType="cm/sec"), ""),
+    ],
+)
+def test_mr_maps_are_labelled(tmp_path, tags, quantity):
+    scan = keras_lowdose.read(save(dicom_slice(SMALL, **tags, **MR), tmp_path / "1"))
+    assert scan.source.labels[0].map_of == quantity
+
+
+@pytest.mark.parametrize("syntax", [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian])
+def test_modality_lut_is_applied_and_undone(tmp_path, syntax):
+    stored = np.arange(-8, 8, dtype="<i2").reshape(4, 4)
+    dataset = dicom_slice(stored, **MR)
+    del dataset.RescaleSlope, dataset.RescaleIntercept
+    dataset.ModalityLUTSequence = (table,) = item(ModalityLUTType="US")
+    table.add_new("LUTDescriptor", "SS", [10, -4, 16])
+    table.add_new("LUTData", "OW", (np.arange(10, dtype="<u2") ** 2).tobytes())
+    scan = keras_lowdose.read(save(dataset, tmp_path / "in", syntax))
+    expected = (stored + 4).clip(0, 9) ** 2
+    np.testing.assert_array_equal(scan.values[0], expected)
+    keras_lowdose.write(scan, tmp_path / "same.dcm")
+    np.testing.assert_array_equal(pydicom.dcmread(tmp_path / "same.dcm").pixel_array, stored)
+    keras_lowdose.write(np.full((1, 4, 4), 23.0), tmp_path / "new.dcm", like=scan)
+    result = pydicom.dcmread(tmp_path / "new.dcm")
+    assert np.all(apply_modality_lut(result.pixel_array, result) == 25)
+
+
+ENCODERS = {
+    uid.JPEGLosslessSV1: lambda a: imagecodecs.jpeg8_encode(a, lossless=True, bitspersample=16),
+    uid.JPEGLSLossless: imagecodecs.jpegls_encode,
+    uid.JPEG2000Lossless: lambda a: imagecodecs.jpeg2k_encode(a, codecformat="j2k"),
+}
+
+
+@pytest.mark.parametrize("padding", [b"\0" * 300, b"\xff" * 40, b"junk" * 9])
+@pytest.mark.parametrize("syntax", ENCODERS)
+def test_frame_with_trailing_padding_is_whole_and_a_cut_one_is_not(tmp_path, syntax, padding):
+    hu = noisy_pair()[0]
+    dataset = dicom_slice(stored := (hu[0] + 1024).astype("<u2"))
+    stream = bytes(ENCODERS[syntax](stored))
+    dataset.PixelData = encapsulate([stream + padding])
+    np.testing.assert_array_equal(
+        keras_lowdose.read(save(dataset, tmp_path / "1", syntax)).values, hu
+    )
+    dataset.PixelData = encapsulate([stream[:-900] + padding])
+    with pytest.raises(InputError, match="cannot be decoded"):
+        keras_lowdose.read(save(dataset, tmp_path / "1", syntax))
+
+
+# dciodvfy rejects these in a derived image, where PS3.3 says "may be present otherwise".
+ALLOWED_BY_THE_STANDARD = ("Module=<MRPulseSequence>", "Module=<BulkMotionSynchronization>")
+
+
+def test_real_enhanced_mr_gains_no_error_and_keeps_its_pulse_sequence(tmp_path):
+    def errors_of(path):
+        report = subprocess.run([tool("dciodvfy"), path], capture_output=True, errors="replace")
+        return {line for line in report.stderr.splitlines() if line.startswith("Error")}
+
+    source = pydicom.dcmread(scanner_file("philips_mprage", tmp_path / "in"))
+    del source.PerFrameFunctionalGroupsSequence[2:]
+    source.NumberOfFrames, source.PixelData = 2, source.PixelData[: 4 * 256 * 256]
+    source.save_as(tmp_path / "in")
+    keras_lowdose.write(keras_lowdose.read(tmp_path / "in"), tmp_path / "out.dcm")
+    for error in errors_of(tmp_path / "out.dcm") - errors_of(tmp_path / "in"):
+        assert "present when condition unsatisfied" in error
+        assert error.endswith(ALLOWED_BY_THE_STANDARD)
+    assert pydicom.dcmread(tmp_path / "out.dcm").PulseSequenceName == source.PulseSequenceName

@@ -1,0 +1,156 @@
+"""Volume files other than .nii, and the rule that a suffix names what is written."""
+
+import nibabel
+import numpy as np
+import pydicom
+import pytest
+import SimpleITK
+from builders import axial_image, hu_of, noisy_pair, save_nifti, voxels_of
+
+import keras_lowdose
+from keras_lowdose import InputError
+
+ITK_SUFFIXES = [".nrrd", ".nhdr", ".mha", ".mhd"]
+HU = noisy_pair(3, (20, 24))[0].astype(np.int16)
+
+
+def itk_file(path, compress=False):
+    image = SimpleITK.GetImageFromArray(HU)
+    image.SetOrigin((5, -6, 7))
+    image.SetSpacing((0.7, 0.7, 3))
+    image.SetDirection((0.8, 0.6, 0, -0.6, 0.8, 0, 0, 0, -1))
+    image.SetMetaData("Study", "kept")
+    SimpleITK.WriteImage(image, path, compress)
+    return path
+
+
+def assert_same_for_itk(path, expected):
+    ours, theirs = SimpleITK.ReadImage(path), SimpleITK.ReadImage(expected)
+    for getter in ("GetOrigin", "GetSpacing", "GetDirection"):
+        assert getattr(ours, getter)() == pytest.approx(getattr(theirs, getter)(), abs=1e-5)
+    np.testing.assert_array_equal(*map(SimpleITK.GetArrayFromImage, (ours, theirs)), strict=True)
+
+
+@pytest.mark.parametrize("suffix", [*ITK_SUFFIXES, ".hdr", ".img"])
+def test_every_format_gives_the_same_result_in_and_out(tmp_path, suffix):
+    nifti, other = itk_file(tmp_path / "in.nii"), itk_file(tmp_path / f"é in{suffix}")
+    keras_lowdose.denoise_files(nifti, expected := tmp_path / "expected.nii")
+    for source, name in ((other, f"a{suffix}"), (other, "b.nii.gz"), (nifti, f"c{suffix}")):
+        for overwrite in (False, True):
+            keras_lowdose.denoise_files(source, tmp_path / name, overwrite=overwrite)
+        assert_same_for_itk(tmp_path / name, expected)
+    if suffix in ITK_SUFFIXES:
+        assert SimpleITK.ReadImage(tmp_path / f"a{suffix}").GetMetaData("Study") == "kept"
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".mha"])
+def test_volumes_scale_and_shear_survive_the_trip(tmp_path, suffix):
+    affine = np.array([[1, 0, 0, 1], [0, 1, 0.5, 2], [0, 0, 3, 3], [0, 0, 0, 1]])
+    image = nibabel.Nifti1Image(np.stack([HU.T, HU.T + 1], -1), affine)
+    image.header.set_slope_inter(0.5, -3)
+    image.to_filename(tmp_path / "0.nii")
+    names = ["0.nii", f"1{suffix}", f"2{suffix}", "3.nii"]
+    for source, out in zip(names, names[1:], strict=False):
+        keras_lowdose.write(keras_lowdose.read(tmp_path / source), tmp_path / out)
+    np.testing.assert_array_equal(voxels_of(tmp_path / "3.nii"), voxels_of(tmp_path / "0.nii"))
+    np.testing.assert_allclose(nibabel.load(tmp_path / "3.nii").affine, affine, atol=1e-5)
+
+
+def test_a_folder_counts_a_pair_of_files_once(tmp_path):
+    for suffix in (".hdr", ".mhd"):
+        (tmp_path / suffix).mkdir()
+        itk_file(tmp_path / suffix / f"scan{suffix}")
+        assert keras_lowdose.read(tmp_path / suffix).values.shape == HU.shape
+
+
+@pytest.mark.parametrize("name", ["../secret.raw", "ABSOLUTE", "LIST", "part%03d.raw 1 3 1"])
+@pytest.mark.parametrize("suffix", [".nhdr", ".mhd"])
+def test_header_cannot_name_a_file_elsewhere(lowdose, tmp_path, suffix, name):
+    (tmp_path / "in").mkdir()
+    header = itk_file(tmp_path / f"in/scan{suffix}")
+    secret = (tmp_path / "in/scan.raw").rename(tmp_path / "secret.raw")
+    assert lowdose("denoise", header, "out.nii").refused("no scan.raw beside it")
+    name = name.replace("ABSOLUTE", str(secret))
+    header.write_text(header.read_text().replace("scan.raw", name))
+    assert lowdose("denoise", header, "out.nii").refused(header, "own folder")
+
+
+@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("suffix", [".nrrd", ".mha"])
+def test_cut_file_is_refused_and_itk_prints_nothing(tmp_path, capfd, suffix, compress):
+    path = itk_file(tmp_path / f"in{suffix}", compress)
+    whole = path.read_bytes()
+    for length in (0, 60, -200):
+        path.write_bytes(whole[:length])
+        with pytest.raises(InputError, match=f"in{suffix}"):
+            keras_lowdose.read(path)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_the_other_half_of_the_input_is_not_an_output(lowdose, tmp_path):
+    itk_file(tmp_path / "in.mhd")
+    lowdose("denoise", "in.mhd", "first.mhd")
+    assert lowdose("denoise", "first.mhd", "first.nhdr", "--overwrite").refused("first.raw")
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("a.tar.gz", ("tar archive", "unpack")),
+        ("a.TIF", ("TIFF", "NIfTI")),
+        ("a.mat", ("MATLAB", "niftiwrite")),
+        ("a.h5", ("HDF5", "NIfTI")),
+        ("a.mgz", ("FreeSurfer", "mri_convert")),
+        ("a.img", (".hdr",)),
+    ],
+)
+def test_other_formats_are_named_with_the_way_forward(lowdose, tmp_path, name, words):
+    (tmp_path / name).write_bytes(bytes(200))
+    assert lowdose("denoise", name, "out.nii").refused(name, *words)
+
+
+def test_zero_sform_falls_back_to_the_qform(lowdose, tmp_path):
+    good = axial_image(HU)
+    image = nibabel.Nifti1Image(good.dataobj, None)
+    image.header.set_qform(good.affine, "scanner")
+    image.header.set_sform(np.zeros((4, 4)), "scanner")
+    header = image.header.copy()
+    header.set_data_offset(352)
+    (tmp_path / "in.nii").write_bytes(header.binaryblock + good.to_bytes()[348:])
+    assert lowdose("denoise", "in.nii", "out.nii").code == 0
+    np.testing.assert_allclose(nibabel.load(tmp_path / "out.nii").affine, good.affine, atol=1e-5)
+
+
+def test_missing_orientation_is_never_invented(lowdose, tmp_path):
+    nibabel.Nifti1Image(HU.T, None).to_filename(tmp_path / "a.nii")
+    nibabel.AnalyzeImage(HU.T, None).to_filename(tmp_path / "a.hdr")
+    header = b"NRRD0004\ntype: short\ndimension: 3\nsizes: 24 20 3\nendian: little\nencoding: raw"
+    (tmp_path / "a.nrrd").write_bytes(header + b"\n\n" + HU.tobytes())
+    for number, name in enumerate(["a.nii", "a.hdr", "a.nrrd"]):
+        assert lowdose("denoise", name, "dicom").refused(name, "no orientation")
+        for out in (f"{number}.nii", f"{number}.mha"):
+            lowdose("denoise", name, out, "--blend", 0)
+            result = keras_lowdose.read(tmp_path / out)
+            assert not result.source.has_geometry
+            np.testing.assert_array_equal(result.values, keras_lowdose.read("a.nii").values)
+
+
+@pytest.mark.parametrize("lowest", [0, -4096])
+def test_mr_is_not_written_as_ct(tmp_path, lowest):
+    voxels = np.random.default_rng(0).uniform(lowest, 4095, (40, 40, 3))
+    scan = keras_lowdose.read(save_nifti(tmp_path / "mr.nii", voxels))
+    with pytest.raises(InputError, match="may be MR"):
+        keras_lowdose.write(scan, tmp_path / "out")
+    keras_lowdose.write(scan, tmp_path / "out", assume_hu=True)
+    assert len(hu_of(tmp_path / "out")) == 3
+
+
+def test_out_is_the_format_that_it_is_named_like_or_is_refused(lowdose, series, tmp_path):
+    for name in ("x.zip", "x.tflite", "x.TIF", "x.tar.gz", "x.npy", "x.dcm", "x.MHA"):
+        assert lowdose("denoise", series, name).refused(name)
+    assert [path.name for path in tmp_path.iterdir()] == ["scan"]
+    lowdose("denoise", series / "IM0", "x.dcm")
+    assert "denoised" in pydicom.dcmread(tmp_path / "x.dcm").SeriesDescription
+    for name in ("dose0.25", "run.v2", "1.2.840.1"):
+        lowdose("denoise", series, name)
+        assert len(hu_of(tmp_path / name)) == 3
