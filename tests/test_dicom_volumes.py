@@ -144,7 +144,7 @@ def test_missing_slice_is_named_by_its_neighbours(lowdose, tmp_path):
 def test_extra_slice_is_refused_where_nothing_says_which_it_is(tmp_path):
     for number, place in enumerate([(0, 0), (0, 1), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2)]):
         save(image(*place, InstanceNumber=number), tmp_path / f"IM{number}")
-    with pytest.raises(InputError, match="one of .*IM1.*IM2.*IM5 is an extra slice"):
+    with pytest.raises(InputError, match=r"one of .*IM1.*IM2.*IM5 is an extra slice"):
         keras_lowdose.read(tmp_path)
 
 

@@ -1,5 +1,7 @@
 """Volume files other than .nii, and the rule that a suffix names what is written."""
 
+from itertools import pairwise
+
 import nibabel
 import numpy as np
 import pydicom
@@ -50,7 +52,7 @@ def test_volumes_scale_and_shear_survive_the_trip(tmp_path, suffix):
     image.header.set_slope_inter(0.5, -3)
     image.to_filename(tmp_path / "0.nii")
     names = ["0.nii", f"1{suffix}", f"2{suffix}", "3.nii"]
-    for source, out in zip(names, names[1:], strict=False):
+    for source, out in pairwise(names):
         keras_lowdose.write(keras_lowdose.read(tmp_path / source), tmp_path / out)
     np.testing.assert_array_equal(voxels_of(tmp_path / "3.nii"), voxels_of(tmp_path / "0.nii"))
     np.testing.assert_allclose(nibabel.load(tmp_path / "3.nii").affine, affine, atol=1e-5)
