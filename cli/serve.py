@@ -1,0 +1,89 @@
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ..node import limits
+from .options import Blend, Model, NoiseHu, Stages, Threads
+
+
+def _pem(help: str) -> object:
+    return Option(metavar="F.pem", help=help)
+
+
+def command(
+    spool: Annotated[
+        Path, Option(metavar="DIR", help="Where images wait until the PACS has their result.")
+    ],
+    forward: Annotated[str, Option(metavar="AE@HOST:PORT", help="The PACS.")],
+    port: Annotated[int, Option(metavar="N", help="The port to listen on.")] = limits.DEFAULT_PORT,
+    ae_title: Annotated[
+        str, Option(metavar="AE", help="This node's AE title.")
+    ] = limits.DEFAULT_AE_TITLE,
+    bind: Annotated[
+        str, Option(metavar="ADDRESS", help="Where to listen. Beyond loopback it needs --allow.")
+    ] = limits.DEFAULT_BIND,
+    allow: Annotated[
+        list[str] | None, Option(metavar="AE", help="Accept only this caller. May repeat.")
+    ] = None,
+    model: Model = None,
+    blend: Blend = None,
+    noise_hu: NoiseHu = None,
+    stages: Stages = None,
+    threads: Threads = None,
+    description: Annotated[
+        list[str] | None,
+        Option(metavar="TEXT", help="Take only series with this in their description. May repeat."),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        Option(metavar="TEXT", help="Skip series with this in their description. May repeat."),
+    ] = None,
+    min_thickness_mm: Annotated[
+        float | None, Option(metavar="MM", help="Skip series of thinner slices.")
+    ] = None,
+    max_thickness_mm: Annotated[
+        float | None, Option(metavar="MM", help="Skip series of thicker slices.")
+    ] = None,
+    quiet_seconds: Annotated[
+        float, Option(metavar="S", help="A series is complete after so long without an image.")
+    ] = limits.DEFAULT_QUIET_SECONDS,
+    max_spool_gb: Annotated[
+        float, Option(metavar="GB", help="Refuse images while the spool holds so much.")
+    ] = limits.DEFAULT_SPOOL_GB,
+    tls_cert: Annotated[Path | None, _pem("Listen with TLS, showing this certificate.")] = None,
+    tls_key: Annotated[Path | None, _pem("Its key, if that is a file of its own.")] = None,
+    tls_ca: Annotated[Path | None, _pem("Callers must show a certificate from this CA.")] = None,
+    forward_ca: Annotated[Path | None, _pem("Send with TLS, to a PACS that this CA signs.")] = None,
+    forward_cert: Annotated[Path | None, _pem("The certificate to show to the PACS.")] = None,
+    forward_key: Annotated[Path | None, _pem("Its key, if that is a file of its own.")] = None,
+) -> None:
+    """Run a DICOM node that denoises the CT it is sent, for a PACS."""
+    from ..node.serve import serve
+
+    with suppress(KeyboardInterrupt):  # a signal is how a service is meant to end
+        serve(
+            spool,
+            forward,
+            port=port,
+            ae_title=ae_title,
+            bind=bind,
+            allow=allow or (),
+            model=model,
+            blend=blend,
+            stages=stages,
+            noise_hu=noise_hu,
+            description=description or (),
+            exclude=exclude or (),
+            min_thickness_mm=min_thickness_mm,
+            max_thickness_mm=max_thickness_mm,
+            quiet_seconds=quiet_seconds,
+            max_spool_gb=max_spool_gb,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+            tls_ca=tls_ca,
+            forward_cert=forward_cert,
+            forward_key=forward_key,
+            forward_ca=forward_ca,
+        )

@@ -1,0 +1,88 @@
+"""What an arriving object is: an image of some CT series, or something to drop."""
+
+import hashlib
+import os
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import IO
+
+import pydicom
+from pydicom import uid
+from pydicom.dataset import Dataset
+
+from ..core.errors import InputError
+from ..scans.dicom.header import SOP_CLASSES, read_instance
+from ..scans.dicom.provenance import is_denoised
+from ..scans.files import File
+
+CT_CLASSES = frozenset(one for one, modality in SOP_CLASSES.items() if modality == "CT")
+_SERIES = ("StudyInstanceUID", "SeriesInstanceUID", "PatientID")
+_FOR_A_BLANK_SERIES_UID = ("SeriesNumber", "SeriesDescription", "ConvolutionKernel")
+# Some anonymisers give every image one UID, and the second must not replace the first.
+_IMAGE = ("SOPInstanceUID", "InstanceNumber", "ImagePositionPatient")
+
+
+@dataclass(frozen=True)
+class Identity:
+    """The keys are digests: safe as file names, whatever the header holds."""
+
+    series_key: str
+    image_key: str
+    label: str
+    skip_reason: str
+
+
+def identify(stream: IO[bytes], sop_class: uid.UID, syntax: uid.UID, caller: str) -> Identity:
+    """A damaged image is kept where its series is known, to be set aside with the whole of it."""
+    size = stream.seek(0, os.SEEK_END)
+    file = File("object", PurePosixPath("object"), size, lambda: nullcontext(_rewound(stream)))
+    try:
+        try:
+            verdict = read_instance(file)
+        except InputError:
+            if syntax == uid.DeflatedExplicitVRLittleEndian:  # it may inflate past any limit
+                raise
+            verdict = None
+        header = pydicom.dcmread(_rewound(stream), stop_before_pixels=True)
+        if not (header.get("SOPClassUID") or header.get("Rows")):
+            raise InputError("The data set is not a DICOM object.")
+        stand_ins = () if header.get("SeriesInstanceUID") else _FOR_A_BLANK_SERIES_UID
+        series_key, image_key = _digest(header, *_SERIES, *stand_ins), _digest(header, *_IMAGE)
+        label, is_ours = label_of(header, caller), is_denoised(header)
+    except Exception as error:  # pydicom raises many kinds on a damaged header
+        if sop_class in CT_CLASSES:
+            raise InputError("The header cannot be read.") from error
+        return Identity("", "", f"A series from {caller}", _kind(sop_class))
+
+    if sop_class not in CT_CLASSES:
+        reason = _kind(sop_class)
+    elif is_ours:
+        reason = "denoised already"
+    elif isinstance(verdict, str):
+        reason = verdict
+    else:
+        reason = "localizer (scout)" if verdict and verdict.is_localizer else ""
+    return Identity(series_key, image_key, label, reason)
+
+
+def label_of(header: Dataset, caller: str) -> str:
+    """What the log calls a series. Its description is free text, in which names do turn up."""
+    try:
+        return f"Series {int(header.SeriesNumber)} from {caller}"
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        return f"A series from {caller}"
+
+
+def _kind(sop_class: uid.UID) -> str:
+    return sop_class.name if sop_class.keyword else "private DICOM object"
+
+
+def _digest(header: Dataset, *keywords: str) -> str:
+    values = "\n".join(str(header.get(keyword) or "") for keyword in keywords)
+    return hashlib.sha256(values.encode(errors="backslashreplace")).hexdigest()[:24]
+
+
+def _rewound(stream: IO[bytes]) -> IO[bytes]:
+    stream.seek(0)
+    return stream

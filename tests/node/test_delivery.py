@@ -1,0 +1,199 @@
+"""Nothing that was acknowledged is lost."""
+
+import copy
+import errno
+import os
+import shutil
+import stat
+import threading
+from pathlib import Path
+
+import pydicom
+import pytest
+from pydicom import uid
+
+from keras_lowdose.node import limits, retries
+
+from .rig import images_in, is_drained, node, send, series_uids, small_series, source_uids, wait_for
+
+STORED = Path(__file__).parents[1] / "stored" / "spool-v1"
+
+
+def test_results_wait_in_private_for_a_pacs_that_is_down(tmp_path, spool, pacs, log):
+    spool.mkdir(0o755)
+    with node(spool, pacs) as port:
+        send(port, small_series(tmp_path / "in"))
+        wait_for(lambda: log("does not answer") and len(images_in(spool / "outbox")) == 2)
+        wait_for(lambda: not any((spool / "scratch").iterdir()))
+        assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in spool.rglob("*"))
+        assert stat.S_IMODE(spool.stat().st_mode) == 0o700
+        pacs.start(syntaxes=[uid.ImplicitVRLittleEndian]).holding(2)
+        wait_for(lambda: is_drained(spool))
+    assert len(log("does not answer")) == 1
+
+
+def test_pauses_double_up_to_the_longest(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(retries, "monotonic", lambda: now[0])
+    monkeypatch.setattr(limits, "FIRST_RETRY_SECONDS", 1)
+    monkeypatch.setattr(limits, "LONGEST_RETRY_SECONDS", 5)
+    pause, tries = retries.BackOff(), []
+    for now[0] in range(20):
+        if pause.is_due:
+            tries.append(now[0])
+            pause.fail()
+    assert tries == [0, 1, 3, 7, 12, 17]
+
+
+def test_a_full_pacs_is_tried_until_it_takes_the_rest(tmp_path, spool, pacs):
+    statuses = iter([0xB000, *[0xA700, 0x0110] * limits.MAX_REFUSALS, 0, 0x0111])
+    pacs.answer = lambda _: next(statuses)
+    with node(spool, pacs.start()) as port:
+        send(port, small_series(tmp_path / "in", 3))
+        wait_for(lambda: pacs.stored and is_drained(spool))
+    assert len(pacs.stored) == len(pacs.holding(2))
+    assert not images_in(spool)
+
+
+def test_failed_series_are_set_aside_block_nothing_and_can_be_queued(tmp_path, spool, pacs, log):
+    cut_short = small_series(tmp_path / "a", SeriesNumber=1)
+    cut_short[1].PixelData = cut_short[1].PixelData[:1000]
+    refused = small_series(tmp_path / "b", 1, SeriesNumber=2)
+    good = small_series(tmp_path / "c", 1, SeriesNumber=3)
+    pacs.answer = lambda dataset: 0xA900 if dataset.SeriesNumber % 1000 == 2 else 0
+    with node(spool, pacs.start(), quiet_seconds=3600) as port:
+        assert send(port, cut_short + refused + good) == [0] * 4
+    with node(spool, pacs):
+        wait_for(lambda: len(log("set aside in")) == 2 and is_drained(spool))
+        assert source_uids(pacs.stored) == [good[0].SOPInstanceUID]
+        (damaged,) = spool.glob("failed/*/received/..")
+        (unwanted,) = spool.glob("failed/*/denoised/..")
+        assert "cut short" in (damaged / "cause.txt").read_text()
+        assert len(images_in(damaged)) == 2
+        assert "A900" in (unwanted / "cause.txt").read_text()
+        assert log("cut short") and log("A900")
+
+        pacs.answer = lambda _: 0
+        unwanted.resolve().rename(spool / "queue" / unwanted.resolve().name)
+        pacs.holding(2)
+
+
+def test_a_series_at_which_the_node_keeps_dying_is_given_up(spool, pacs):
+    shutil.copytree(STORED, spool)
+    (queued,) = (spool / "queue").iterdir()
+    (queued / "begun").write_bytes(bytes(limits.MAX_INTERRUPTIONS))
+    with node(spool, pacs.start()):
+        wait_for(lambda: is_drained(spool))
+    assert "died" in (spool / "failed" / queued.name / "cause.txt").read_text()
+    assert len(series_uids(pacs.stored)) == 2
+
+
+def test_a_full_spool_answers_out_of_resources_until_it_drains(tmp_path, spool, pacs, log):
+    sent = small_series(tmp_path / "in", 3)
+    scout = small_series(tmp_path / "scout", 1, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
+    with node(spool, pacs, max_spool_gb=25e-6) as port:
+        assert send(port, sent + scout) == [0, 0, 0xA700, 0]
+        pacs.start().holding(2)
+        wait_for(lambda: is_drained(spool))
+        assert send(port, sent[2:]) == [0]
+        assert len(series_uids(pacs.holding(3))) == 1
+    assert log("The spool is full")
+
+
+def test_a_full_disk_refuses_images_and_only_delays_series(tmp_path, spool, pacs, log, monkeypatch):
+    def no_space(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    first, second = small_series(tmp_path / "in")
+    with node(spool, pacs.start(), quiet_seconds=3600) as port:
+        assert send(port, [first]) == [0]
+        with monkeypatch.context() as full:
+            full.setattr(os, "fsync", no_space)
+            assert send(port, [second]) == [0xA700]
+        assert len([path for path in spool.glob("*/**/*") if path.is_file()]) == 1
+    with monkeypatch.context() as full:
+        full.setattr(pydicom.filewriter, "write_data_element", no_space)
+        with node(spool, pacs):
+            wait_for(lambda: log("Cannot use the spool: No space"))
+            full.undo()
+            assert source_uids(pacs.holding(1)) == [first.SOPInstanceUID]
+
+
+def test_success_follows_the_flush_of_the_file_and_its_folders(tmp_path, spool, pacs, monkeypatch):
+    flushed, fsync = set(), os.fsync
+    with node(spool, pacs, quiet_seconds=3600) as port:
+        monkeypatch.setattr(os, "fsync", lambda fd: (fsync(fd), flushed.add(os.fstat(fd).st_ino)))
+        assert send(port, small_series(tmp_path / "in", 1)) == [0]
+        (image,) = images_in(spool)
+        assert {path.stat().st_ino for path in (image, *image.parents[:3])} <= flushed
+
+
+def test_a_kill_between_any_two_changes_to_the_spool_loses_nothing(
+    tmp_path, spool, pacs, monkeypatch
+):
+    """The spool is copied before each rename and delete, and a node is started on each copy."""
+    sent = small_series(tmp_path / "in")
+    with node(spool, pacs.start(), quiet_seconds=3600) as port:
+        send(port, sent)
+    moments, one_at_a_time = {}, threading.RLock()
+
+    def copying(change):
+        def changed(path, *arguments, **options):
+            with one_at_a_time:
+                if path.is_relative_to(spool):
+                    state = frozenset(spool.glob("[!s]*/**/*"))
+                    if state not in moments:
+                        moment = tmp_path / f"moment{len(moments)}"
+                        shutil.copytree(spool, moment, ignore=lambda *_: ["scratch"])
+                        moments[state] = moment, list(pacs.stored)
+                return change(path, *arguments, **options)
+
+        return changed
+
+    with monkeypatch.context() as watched:
+        for name in ("replace", "unlink", "mkdir"):
+            watched.setattr(Path, name, copying(getattr(Path, name)))
+        with node(spool, pacs):
+            whole = {one.SOPInstanceUID: one.PixelData for one in pacs.holding(2)}
+            wait_for(lambda: is_drained(spool))
+    assert len(moments) >= 7
+    for moment, pacs.stored in moments.values():
+        (moment / "scratch" / "half written").mkdir(parents=True)
+        with node(moment, pacs, quiet_seconds=0.01):
+            wait_for(lambda moment=moment: is_drained(moment))
+        assert {one.SOPInstanceUID: one.PixelData for one in pacs.stored} == whole
+        assert not images_in(moment)
+
+
+def test_a_spool_of_format_1_is_delivered(spool, pacs, log):
+    """It holds a series in each area. Never change it: users' spools look like this."""
+    shutil.copytree(STORED, spool)
+    waiting = [*map(pydicom.dcmread, images_in(spool / "incoming") + images_in(spool / "queue"))]
+    (result,) = map(pydicom.dcmread, images_in(spool / "outbox"))
+    set_aside = images_in(spool / "failed")
+    late = copy.deepcopy(waiting[0])
+    late.SOPInstanceUID = uid.generate_uid()
+    # The slices are 3 mm thick, so only the spool's memory lets them through.
+    settings = {"model": STORED.parent / "v1/model", "stages": None, "max_thickness_mm": 1}
+    with node(spool, pacs.start(), noise_hu=20.0, **settings) as port:
+        pacs.holding(4)
+        send(port, [late])
+        wait_for(lambda: is_drained(spool))
+    expected = [one.SOPInstanceUID for one in (*waiting, late)] + source_uids([result])
+    assert source_uids(pacs.holding(5)) == sorted(expected)
+    assert len(series_uids(pacs.stored)) == 3
+    assert sum("blend 0.45" in one.DerivationDescription for one in pacs.stored) == 4
+    assert result.PixelData in [one.PixelData for one in pacs.stored]
+    assert images_in(spool) == set_aside != []
+    assert log("3 series wait in the spool; 1 are set aside")
+
+
+@pytest.mark.parametrize("days, is_kept", [(89, True), (91, False)])
+def test_a_series_is_remembered_for_90_days(tmp_path, spool, pacs, days, is_kept):
+    shutil.copytree(STORED, spool, copy_function=shutil.copyfile)
+    record = spool / "seen" / "old.json"
+    record.write_text("{}")
+    os.utime(record, (record.stat().st_mtime - days * 86_400,) * 2)
+    with node(spool, pacs.start(), blend=0, max_thickness_mm=5):
+        wait_for(lambda: is_drained(spool))
+    assert record.exists() == is_kept
