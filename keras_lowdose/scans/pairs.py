@@ -14,7 +14,7 @@ from ..core.errors import InputError
 from ..core.progress import Progress, silent
 from ..core.types import Array, StrPath
 from .array_series import ArraySeries
-from .discover import find_ct
+from .cohort import find_ct_tree, source_name
 from .hounsfield import AIR_HU, measured
 from .in_memory import ct_slices
 from .series import Scan, Series, Slice
@@ -133,12 +133,12 @@ def find_results(
 
 def _place(series: Series) -> str:
     """Where a scan lies in its tree, which its twin and its results share."""
-    return str(series.relative)
+    return source_name(str(series.relative))
 
 
 def _open(source: Source, name: str, assume_hu: bool, progress: Progress) -> list[Series]:
     if isinstance(source, str | PathLike):
-        series = find_ct(Path(source), mixed=True, assume_hu=assume_hu, progress=progress).series
+        series = find_ct_tree(Path(source), assume_hu=assume_hu, progress=progress).series
         series[0].release()
         return series
     like = source.source if isinstance(source, Scan) else None
