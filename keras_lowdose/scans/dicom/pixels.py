@@ -1,5 +1,7 @@
 """A DICOM file's stored pixel values, and which of them its tags call padding."""
 
+from typing import BinaryIO
+
 import numpy as np
 import pydicom
 from pydicom import uid
@@ -27,13 +29,18 @@ TRANSFER_SYNTAXES = tuple(_PLUGINS)
 """Those that are read."""
 
 
-def load_dataset(file: File) -> Dataset:
+def load_dataset(file: File, *, pixels: bool = True) -> Dataset:
+    """Without `pixels` it is still the whole header, with whatever follows the pixel data."""
     try:
         with file.open() as stream:
-            dataset = pydicom.dcmread(stream, force=True)
+            dataset = pydicom.dcmread(stream, force=True, stop_before_pixels=not pixels)
+            if not pixels and not _ends_with_pixels(stream, file, dataset):
+                stream.seek(0)
+                dataset = pydicom.dcmread(stream, force=True)
+                dataset.pop("PixelData", None)
     except Exception as error:  # pydicom, zipfile and zlib each have their own kinds
         raise damaged(file, f"is damaged or cut short ({first_line(error)})") from error
-    if "PixelData" not in dataset:
+    if pixels and "PixelData" not in dataset:
         raise damaged(file, "is cut short: its pixel data is missing or incomplete")
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit = dataset.original_encoding[0]
@@ -41,6 +48,13 @@ def load_dataset(file: File) -> Dataset:
             uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
         )
     return dataset
+
+
+def _ends_with_pixels(stream: BinaryIO, file: File, dataset: Dataset) -> bool:
+    """Whether the length of the element at which `stream` stands reaches the end of the file."""
+    is_implicit = dataset.original_encoding[0]
+    length = int.from_bytes(stream.read(8 if is_implicit else 12)[-4:], "little")
+    return length > 0 and stream.tell() + length == file.size
 
 
 def decode(dataset: Dataset, frame: Frame) -> Array:

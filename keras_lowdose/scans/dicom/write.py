@@ -14,6 +14,7 @@ from ..files import File, damaged
 from ..series import Derivation
 from .derive import derive
 from .frames import Frame
+from .mosaic import WHOLE
 from .pixels import decode, load_dataset
 from .provenance import NewSeries
 from .scale import has_lut, stored_dtype, to_stored, to_values
@@ -60,7 +61,7 @@ class _Draft:
         self, frames: list[Frame], path: Path, series: NewSeries, identities: Counter[str]
     ) -> None:
         self.file, self.path, self.missing = frames[0].file, path, len(frames)
-        self.source = load_dataset(self.file)
+        self.source = load_dataset(self.file, pixels=False)
         numbers = sorted({frame.number for frame in frames})
         self.places = {number: place for place, number in enumerate(numbers)}
         # Anonymisers can give many images one UID, or none.
@@ -70,8 +71,8 @@ class _Draft:
         identities[identity] += 1
         with _header_errors(self.file):
             self.dataset = derive(self.source, series, numbers, f"{identity}{identities[identity]}")
-        if not has_lut(self.source):
-            del self.source.PixelData
+        if has_lut(self.source):
+            self.source = load_dataset(self.file)
         self.pixels = path.with_suffix(".pixels").open("w+b")
 
     def add(self, frame: Frame, values: Array) -> None:
@@ -80,13 +81,16 @@ class _Draft:
         if has_lut(source):  # several stored values can mean the same, and one of them padding
             before = decode(source, frame)[frame.tile]
             stored = np.where(to_values(before, frame, source) == values, before, stored)
-        sheet = np.zeros((source.Rows, source.Columns), stored_dtype(source))
-        start = self.places[frame.number] * sheet.nbytes
+            stored = stored.astype(stored_dtype(source))
+        start = self.places[frame.number] * source.Rows * source.Columns * stored.itemsize
+        if frame.tile != WHOLE:
+            sheet = np.zeros((source.Rows, source.Columns), stored.dtype)
+            self.pixels.seek(start)
+            self.pixels.readinto(sheet.data)  # the tiles that came before
+            sheet[frame.tile] = stored
+            stored = sheet
         self.pixels.seek(start)
-        self.pixels.readinto(sheet.data)  # the tiles of a mosaic that came before
-        sheet[frame.tile] = stored
-        self.pixels.seek(start)
-        self.pixels.write(sheet.data)
+        self.pixels.write(stored.tobytes())
         self.missing -= 1
 
     def finish(self) -> None:
