@@ -73,13 +73,13 @@ def view(
     paths = [given for given in (before, after) if isinstance(given, str | os.PathLike)]
     with claim(inputs=paths, overwrite=overwrite) as outputs:
         draft = None if out is None else outputs.file(out)
-        befores = open_side(before, "The array before", spacing_mm, progress)
-        afters = open_side(after, "The array after", spacing_mm, progress)
+        befores = open_side(before, spacing_mm, progress, is_result=False)
+        afters = open_side(after, spacing_mm, progress, is_result=True)
         comparisons, looked_at = match(befores, afters, MAX_SERIES)
 
         def build(most_values: int, progress: Progress) -> tuple[str, list[Selection], list[str]]:
             selections = select(comparisons, slices, most_values)
-            notes = _notes(selections, len(afters))
+            notes = _notes(selections, len(afters), most_values)
             return render(selections, notes, assume_hu, progress), selections, notes
 
         text, selections, notes = build(MAX_VALUES if draft else MAX_NOTEBOOK_VALUES, progress)
@@ -101,7 +101,7 @@ def view(
     )
 
 
-def _notes(selections: list[Selection], series_count: int) -> list[str]:
+def _notes(selections: list[Selection], series_count: int, most_values: int) -> list[str]:
     notes = []
     if len(selections) < series_count:
         notes.append(f"Only {len(selections)} of the result's {series_count} series are shown.")
@@ -109,6 +109,11 @@ def _notes(selections: list[Selection], series_count: int) -> list[str]:
         prefix = f"Series {number}: " if len(selections) > 1 else ""
         own = [selection.comparison.note, selection.note]
         notes += [prefix + note for note in own if note]
+    if any(selection.is_thinned for selection in selections):
+        where, more = "A page", "A range of slices can have a page of its own."
+        if most_values < MAX_VALUES:
+            where, more = "In a notebook, a page", "One that is written to a file holds more."
+        notes.append(f"{where} holds {most_values / 1e6:g} million voxels. {more}")
     return notes
 
 

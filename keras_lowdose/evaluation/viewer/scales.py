@@ -1,8 +1,7 @@
 """The unit, the precision and the first windows of what one volume can show."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,12 +19,6 @@ _CT_STEP_HU = 0.1
 _DIGITS = 5
 _TISSUE_SHARE = 0.1
 """Of the brightest MR values: what is darker is taken for background."""
-_COMPLEX_PARTS: dict[str, Callable[[Array], Array]] = {
-    "Magnitude": np.abs,
-    "Phase": np.angle,
-    "Real": np.real,
-    "Imaginary": np.imag,
-}
 
 
 @dataclass(frozen=True)
@@ -51,12 +44,11 @@ def other_scales(before: Volume, after: Volume, part: str) -> list[Scale]:
     magnitude = np.abs(after)
     tissue = magnitude > _TISSUE_SHARE * full_window(magnitude)[1]
     if np.iscomplexobj(before):
-        return [
-            _phase_scale(take(before), take(after), tissue, (-math.pi, math.pi), "rad")
-            if name == "Phase"
-            else _linear_scale(name, take(before), take(after), tissue)
-            for name, take in _COMPLEX_PARTS.items()
-        ]
+        whole = _linear_scale("Magnitude", np.abs(before), magnitude, tissue)
+        phase = _phase_scale(np.angle(before), np.angle(after), tissue, (-math.pi, math.pi), "rad")
+        signed = (-whole.window[1], whole.window[1])
+        channels = [replace(whole, name=name, window=signed) for name in ("Real", "Imaginary")]
+        return [whole, phase, *channels]
     finite = before[np.isfinite(before)]
     if part == "phase" and finite.size and np.ptp(finite):
         return [_phase_scale(before, after, tissue, (float(finite.min()), float(finite.max())), "")]

@@ -19,6 +19,8 @@ class Selection:
     comparison: Comparison
     volumes: list[int]
     slices: range
+    is_thinned: bool = False
+    """Whether it is less than what was asked for."""
 
     @property
     def values(self) -> int:
@@ -80,4 +82,5 @@ def _thinned(wish: Selection, most_values: int) -> Selection:
     volumes = np.linspace(0, len(wish.volumes) - 1, count).round().astype(int).tolist()
     stride = math.ceil(len(wish.slices) / (most_slices // count))
     start = (len(wish.slices) - 1) % stride // 2
-    return Selection(wish.comparison, volumes, wish.slices[start::stride])
+    is_thinned = stride > 1 or count < len(wish.volumes)
+    return Selection(wish.comparison, volumes, wish.slices[start::stride], is_thinned)

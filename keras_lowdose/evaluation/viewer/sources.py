@@ -12,7 +12,8 @@ from ...core import limits
 from ...core.errors import InputError, first_line
 from ...core.progress import Progress
 from ...core.types import Array
-from ...scans.discover import as_volumes, find_series
+from ...scans.discover import Found, as_volumes, find_series, series_among
+from ...scans.files import list_files
 from ...scans.geometry import Plane
 from ...scans.in_memory import as_scan
 from ...scans.series import Scan
@@ -20,19 +21,28 @@ from .stacks import Stack, stacks_of
 
 
 def open_side(
-    given: Any, name: str, spacing_mm: Sequence[float] | None, progress: Progress
+    given: Any, spacing_mm: Sequence[float] | None, progress: Progress, *, is_result: bool
 ) -> list[Stack]:
-    """`name` stands for an array in messages, and `spacing_mm` is an array's voxel size."""
+    """`spacing_mm` is an array's voxel size."""
     if isinstance(given, str | os.PathLike):
         path = Path(given)
         if path.suffix.lower() == ".npy" and path.is_file():
             return [_array_stack(_open_npy(path), str(path), spacing_mm)]
-        found = as_volumes(find_series(path, progress=progress))
+        found = find_series(path, progress=progress)
+        found = as_volumes(_results_among(found, path) if is_result else found)
         return [stack for series in found.series for stack in stacks_of(series)]
     scan = as_scan(given)
     if isinstance(scan, Scan):
         return stacks_of(scan.source, list(scan.slices()))
-    return [_array_stack(scan, name, spacing_mm)]
+    return [_array_stack(scan, f"`{'after' if is_result else 'before'}`", spacing_mm)]
+
+
+def _results_among(found: Found, root: Path) -> Found:
+    """Of a study that holds scans and our results of them, the results."""
+    names = {name for name, reason in found.skipped if reason == "denoised already"}
+    if not names:
+        return found
+    return series_among([file for file in list_files(root) if file.name in names], root, None)
 
 
 def _open_npy(path: Path) -> Array:
@@ -71,14 +81,16 @@ def _array_stack(array: Array, name: str, spacing_mm: Sequence[float] | None) ->
 
 
 def _volumes_come_last(shape: tuple[int, ...]) -> bool:
-    return shape[-1] != shape[-2] and (shape[0] == shape[1] or shape[-1] <= shape[0])
+    return shape[-1] != shape[-2] and (shape[0] == shape[1] > shape[2] or shape[-1] <= shape[0])
 
 
 def _slice_axis(shape: tuple[int, ...]) -> int:
-    """The axis beside a square pair, or else the shortest."""
+    """The first axis, unless another lies beside a square pair or is much shorter."""
     if shape[1] == shape[2]:
         return 0
-    return 2 if shape[0] == shape[1] > shape[2] else int(np.argmin(shape))
+    if shape[0] == shape[1] > shape[2]:
+        return 2
+    return int(np.argmin(shape)) if 2 * min(shape) < shape[0] else 0
 
 
 def _voxel_size(spacing_mm: Sequence[float] | None, axes: int) -> list[float]:

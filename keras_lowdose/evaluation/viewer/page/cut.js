@@ -16,9 +16,15 @@ class Axis {
     // Uneven voxels are drawn on an even grid that is fine enough to show each.
     const [least, most] = [Math.min(...gaps), Math.max(...gaps)];
     const fine = clamp(Math.round((4 * this.length) / least), centres.length, 4096);
-    const lineAt = (line) => this.indexAt(((line + 0.5) / fine - 0.5) * this.length);
-    /** For each line of the drawn image, the voxel that it shows. */
+    const lineAt = (line) => this.#placeOf(((line + 0.5) / fine - 0.5) * this.length);
+    /** For each line of the drawn image, its place in voxels. It is whole if they are even. */
     this.drawn = most < 1.02 * least ? [...centres.keys()] : [...Array(fine).keys()].map(lineAt);
+  }
+
+  #placeOf(mm) {
+    const next = this.centres.findIndex((centre) => centre > mm);
+    if (next < 1) return next ? this.centres.length - 1 : 0;
+    return next - (this.centres[next] - mm) / (this.centres[next] - this.centres[next - 1]);
   }
 
   /** The voxel at `mm`, or -1 outside. */

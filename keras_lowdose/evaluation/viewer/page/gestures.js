@@ -27,7 +27,7 @@ const DRAGS = {
 };
 
 function toolFor(event, state, start) {
-  if (event.button > 0) return "pan";
+  if (event.button > 0 || (state.tool === "pan" && !event.shiftKey)) return "pan";
   if (state.circle && apart(state.circle, start) < state.circle.radius) return "moveCircle";
   return event.shiftKey ? "circle" : state.tool;
 }

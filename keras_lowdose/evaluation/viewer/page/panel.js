@@ -28,7 +28,7 @@ class Panel {
   draw(values, window, state) {
     const { canvas, context, picture } = this;
     const { rows, columns, toPoint } = state.cut;
-    this.#paint(values, window, state.cut);
+    this.#paint(values, window, state);
     resize(canvas, canvas.clientWidth * devicePixelRatio, canvas.clientHeight * devicePixelRatio);
     context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
     context.clearRect(0, 0, canvas.clientWidth, canvas.clientHeight);
@@ -43,15 +43,19 @@ class Panel {
     this.#orient(state, toScreen.a);
   }
 
-  #paint(values, [low, high], { rows, width }) {
+  #paint(values, [low, high], { cut, pixels }) {
+    const { rows, width } = cut;
     if (resize(this.picture, width, rows.drawn.length) || !this.image) {
       this.image = new ImageData(width, rows.drawn.length);
     }
     const colours = new Uint32Array(this.image.data.buffer);
     const gain = 255 / (high - low);
     for (let line = 0, to = 0; line < rows.drawn.length; line++) {
-      for (let from = rows.drawn[line] * width, end = from + width; from < end; from++) {
-        const shade = (values[from] - low) * gain + 0.5;
+      const place = pixels ? Math.round(rows.drawn[line]) : rows.drawn[line];
+      const between = place % 1;
+      for (let from = Math.floor(place) * width, end = from + width; from < end; from++) {
+        const towardsNext = between && between * (values[from + width] - values[from]);
+        const shade = (values[from] + towardsNext - low) * gain + 0.5;
         colours[to++] = 0xff000000 | ((shade > 255 ? 255 : shade > 0 ? shade | 0 : 0) * 0x010101);
       }
     }

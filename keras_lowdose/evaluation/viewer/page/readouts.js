@@ -60,7 +60,7 @@ function describeCircle({ circle, series }, { before, after }) {
 
 function describePixel({ series, cut, voxel }, pixel) {
   const [slice, row, column] = cut.voxelOf(pixel, voxel);
-  if (!series.is_placed) return `index ${series.slice_numbers[slice] - 1}, ${row}, ${column}`;
+  if (!series.is_placed) return `slice ${series.slice_numbers[slice]} · row ${row + 1} · column ${column + 1}`;
   const [x, y, z] = positionOf(series, [slice, row, column]).map((mm) => format(mm, 0.1));
   return `x ${x} · y ${y} · z ${z} mm`;
 }

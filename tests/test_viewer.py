@@ -1,0 +1,179 @@
+"""What goes into the viewer's page, and the PNG preview. test_viewer_page.py has the browser."""
+
+import base64
+import json
+import re
+import shutil
+import zlib
+
+import nibabel
+import numpy as np
+import pytest
+from builders import axial_image, edit, hu_of, noisy_pair, phantom, write_series
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import ndimage
+
+import keras_lowdose
+from keras_lowdose import InputError
+from keras_lowdose.evaluation import viewer
+from keras_lowdose.evaluation.viewer import view
+from keras_lowdose.scans.preview import ct_preview
+from keras_lowdose.scans.windows import ct_window_name
+
+
+def described(page):
+    return json.loads(re.search(r'type="application/json">(.*?)</script>', page.html)[1])
+
+
+def held(page, series=0):
+    """[before or after, volume, slice, row, column], unpacked without the page's own code."""
+    description = described(page)[series]
+    count, *shape = description["shape"]
+
+    def image(key):
+        tag = rf'id="{key}" data-lowest="(.*?)" data-step="(.*?)">(.*?)<'
+        lowest, step, text = re.search(tag, page.html).groups()
+        planes = np.frombuffer(zlib.decompress(base64.b64decode(text)), "u1").reshape(-1, *shape)
+        zigzag = np.tensordot(256 ** np.arange(len(planes)), planes, 1)
+        codes = np.where(zigzag % 2, -(zigzag + 1) // 2, zigzag // 2).cumsum(0).cumsum(1)
+        return np.where(codes, (codes - 1 + int(lowest)) * float(step), np.nan)
+
+    keys = [volume["key"] for volume in description["volumes"]]
+    return np.array(
+        [[[image(f"{key}-{k}-{side}") for k in range(count)] for key in keys] for side in (0, 1)]
+    )
+
+
+def cube(seed=0):
+    return np.random.default_rng(seed).integers(-1000, 1000, (6, 8, 10)).astype(float)
+
+
+def test_command_writes_one_page_with_no_header_text_or_path(lowdose, tmp_path):
+    secret = {"SeriesDescription": "</script>Secret", "StudyDate": "19870605"}
+    before, after = noisy_pair(3)
+    write_series(tmp_path / "Secret one", before, **secret)
+    write_series(tmp_path / "Secret two", after, **secret)
+    command = "view", "Secret one", "Secret two", "--out", "page.html"
+    assert "3 slice(s) of 1 series" in lowdose(*command).out
+    text = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert not re.search(
+        rf"Secret|Phantom|ID-4711|19870605|1\.2\.826|{tmp_path.name}|https?:", text
+    )
+    assert lowdose(*command).refused("--overwrite")
+    assert "slices 2 to 3 (of 3)" in lowdose(*command, "--overwrite", "--slices", "2-3").out
+    assert lowdose(*command, "--overwrite", "--slices", "4-9").refused("--slices", "3")
+    assert lowdose(*command, "--overwrite", "--slices", "3-2").refused("--slices")
+    assert lowdose(*command[:-1], "page.png").refused(".html")
+
+
+@settings(max_examples=15)
+@given(st.permutations(range(3)), st.lists(st.sampled_from([1, -1]), min_size=3, max_size=3))
+def test_result_in_any_axis_order_lines_up(tmp_path_factory, axes, directions):
+    """The voxels are cubes, so the NIfTI file is cut into other slices than the sagittal DICOM."""
+    folder, before, after = tmp_path_factory.mktemp("order"), cube(), cube() + cube(1) // 50
+    write_series(folder / "before", before, PixelSpacing=[1, 1], SliceThickness=1)
+    for index in range(len(before)):
+        path = folder / "before" / f"IM{index}"
+        sagittal = {"ImageOrientationPatient": [0, 1, 0, 0, 0, -1]}
+        edit(path, lambda d, x=-index: d.update(sagittal | {"ImagePositionPatient": [x, 0, 0]}))
+    affine = np.array([[1, 0, 0, 0], [0, 0, -1, 0], [0, -1, 0, 0], [0, 0, 0, 1.0]])
+    stored = nibabel.Nifti1Image(after, affine).as_reoriented(np.transpose([axes, directions]))
+    stored.to_filename(folder / "after.nii")
+    for result in (folder / "after.nii", np.ascontiguousarray(stored.get_fdata())):
+        np.testing.assert_array_equal(held(view(folder / "before", result))[:, 0], [before, after])
+
+
+def test_series_at_the_same_place_find_their_own_results(tmp_path):
+    """The sharp kernel's result is nearer to the smooth kernel's scan than to its own."""
+    truth = phantom(2)
+    sharp = noisy_pair(2)[0] - truth
+    smooth = ndimage.gaussian_filter(sharp, (0, 0.7, 0.7))
+    for name, noise in {"a": sharp, "b": smooth}.items():
+        write_series(tmp_path / "before" / name, np.rint(truth + noise))
+    (tmp_path / "after").mkdir()
+    for name, noise in {"1.nii": smooth, "2.nii": sharp}.items():
+        axial_image(truth + 0.3 * noise).to_filename(tmp_path / "after" / name)
+    write_series(tmp_path / "before" / "elsewhere", truth, [50, 60])
+    page = view(tmp_path / "before", tmp_path / "after")
+    for series in (0, 1):
+        before, after = held(page, series) - truth
+        assert np.abs(0.3 * before - after).max() < 0.25
+    ((name, _),) = page.skipped
+    assert "elsewhere" in name
+
+
+def test_study_that_holds_its_results_is_both_sides(series, tmp_path):
+    keras_lowdose.denoise_files(series, tmp_path / "out")
+    expected = [hu_of(series), hu_of(tmp_path / "out")]
+    shutil.move(tmp_path / "out", series)
+    np.testing.assert_array_equal(held(view(series, series))[:, 0], expected)
+
+
+def test_missing_slices_are_left_out_and_other_places_refused(tmp_path):
+    hu = noisy_pair(4)[0]
+    whole = write_series(tmp_path / "whole", hu)
+    page = view(whole, write_series(tmp_path / "part", hu[1:], [3, 6, 9]))
+    np.testing.assert_array_equal(held(page)[:, 0], [hu[1:], hu[1:]])
+    assert "1 slice(s)" in page.notes[0] and page.notes[0] in page.html
+    with pytest.raises(InputError, match=r"1\.5 mm apart"):
+        view(whole, write_series(tmp_path / "shifted", hu, [1.5, 4.5, 7.5, 10.5]))
+    with pytest.raises(InputError, match="4 x 64 x 72 and 4 x 64 x 70"):
+        view(whole, hu[..., :70])
+
+
+def test_average_is_shown_beside_each_repeat(tmp_path):
+    repeats = np.random.default_rng(0).uniform(1, 2, (16, 20, 4, 2))
+    np.save(tmp_path / "repeats.npy", repeats)
+    page = view(tmp_path / "repeats.npy", repeats.mean(axis=-1))
+    before, after = held(page)
+    np.testing.assert_allclose(before, repeats.transpose(3, 2, 0, 1), atol=5.1e-5)
+    np.testing.assert_allclose(after, [before.mean(axis=0)] * 2, atol=1.1e-4)
+    assert "one volume" in page.notes[0] and not described(page)[0]["is_ct"]
+
+
+def test_scan_past_the_limit_keeps_an_even_part_and_says_so(monkeypatch, tmp_path):
+    monkeypatch.setattr(viewer, "MAX_VALUES", 10 * 16 * 16)
+    monkeypatch.setattr(viewer, "MAX_NOTEBOOK_VALUES", 5 * 16 * 16)
+    ramp = np.arange(30.0)[:, None, None] + np.zeros((16, 16))
+    page = view(ramp, ramp, tmp_path / "page.html", spacing_mm=(2, 1, 1))
+    assert held(page)[0, 0, :, 0, 0].tolist() == list(range(1, 30, 3))
+    assert np.diff(described(page)[0]["centres_mm"][0]).tolist() == [6] * 9
+    assert "one in 3 of slices 2 to 29 (of 30)" in page.html
+    assert "one in 6 of" in page._repr_html_()
+
+    dynamic = np.arange(20.0)[:, None, None, None] + np.zeros((2, 16, 16))
+    page = view(dynamic, dynamic, tmp_path / "dynamic.html")
+    assert held(page)[0, :, 0, 0, 0].tolist() == [0, 5, 10, 14, 19]
+    assert "5 of 20 volumes" in page.html
+
+
+@pytest.mark.parametrize("fill", [0, np.nan, np.inf, 1e30])
+def test_blank_and_wild_values_make_a_page(fill):
+    values = np.full((2, 8, 8), fill)
+    expected = fill if np.isfinite(fill) else np.nan
+    np.testing.assert_allclose(held(view(values, values)), expected, rtol=1e-4)
+
+
+def body(inner_hu, shell_hu=40, noise_hu=5):
+    radius = np.hypot(*(np.indices((128, 128)) - 64))
+    hu = np.select([radius < 44, radius < 52, radius < 60], [inner_hu, shell_hu, 40], -1000)
+    return hu + np.random.default_rng(0).normal(0, noise_hu, hu.shape)
+
+
+def test_window_suits_the_anatomy_and_the_noise():
+    assert ct_window_name(body(50)) == "Soft tissue"
+    assert ct_window_name(body(-850)) == "Lung"
+    assert ct_window_name(body(35, shell_hu=1000)) == "Brain"
+    assert ct_window_name(body(35, shell_hu=1000, noise_hu=40)) == "Soft tissue"
+    assert ct_window_name(body(50, noise_hu=150)) == "Bone"
+
+
+@pytest.mark.parametrize("removed_hu", [1, 100])
+def test_preview_shows_an_untouched_patch_at_any_noise_level(removed_hu):
+    after = body(50)
+    removed = np.random.default_rng(1).normal(0, removed_hu, after.shape)
+    removed[54:74, 54:74] = 0
+    panel = np.array(ct_preview(after + removed, after, (1, 1)))[-512:, -512:]
+    assert np.ptp(panel[220:290, 220:290]) == 0
+    assert panel[120:200, 200:300].std() == pytest.approx(255 / 6, rel=0.15)

@@ -1,0 +1,230 @@
+"""The page in Chromium, used with the mouse and the keys, and read off the screen."""
+
+import io
+import os
+import re
+import shutil
+
+import nibabel
+import numpy as np
+import pytest
+from builders import axial_image, edit, noisy_pair, phantom, write_series
+from PIL import Image
+
+from keras_lowdose.evaluation.viewer import view
+
+ROWS, COLUMNS, PIXEL_MM = 64, 72, 0.75
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+class Viewer:
+    def __init__(self, page):
+        self.page = self.inside = page
+        self.faults = []
+        page.on("pageerror", self.faults.append)
+        page.on("console", lambda message: self.faults.append(message.text))
+        page.on(
+            "request",
+            lambda request: request.is_navigation_request() or self.faults.append(request),
+        )
+
+    def open(self, path, size=(900, 480), framed=False):
+        self.page.set_viewport_size(dict(zip(("width", "height"), size, strict=True)))
+        self.page.goto(path.as_uri())
+        self.inside = self.page.frames[-1] if framed else self.page
+        return self.settle()
+
+    def settle(self):
+        self.inside.evaluate("new Promise(requestAnimationFrame)")
+        self.inside.wait_for_selector("body[data-state=ready]", timeout=120_000)
+        return self
+
+    def press(self, name):
+        self.inside.get_by_role("button", name=name, exact=True).click()
+        return self.settle()
+
+    def text(self, selector):
+        return self.settle().inside.text_content(selector)
+
+    def numbers(self, selector):
+        text = self.text(selector).replace("−", "-")
+        return [float(word) for word in re.findall(r"-?\d[\d.]*(?:e-?\d+)?", text)]
+
+    def values(self):
+        return [self.numbers(f"#{side} .value")[0] for side in ("before", "after", "removed")]
+
+    def place(self, row, column, shape=(ROWS, COLUMNS), aspect=1.0):
+        """Where a pixel's centre is on the screen, if the image is fitted and centred."""
+        box = self.inside.locator("#before canvas").bounding_box()
+        scale = min(box["width"] / shape[1], box["height"] / (shape[0] * aspect))
+        x = box["x"] + box["width"] / 2 + (column + 0.5 - shape[1] / 2) * scale
+        return x, box["y"] + box["height"] / 2 + (row + 0.5 - shape[0] / 2) * scale * aspect
+
+    def point(self, *pixel, **image):
+        self.page.mouse.move(*self.place(*pixel, **image))
+        return self
+
+    def drag(self, start, end, button="left"):
+        self.page.mouse.move(*start)
+        self.page.mouse.down(button=button)
+        self.page.mouse.move(*end)
+        self.page.mouse.up(button=button)
+        return self.settle()
+
+    def grey(self, selector=None):
+        """The shades on the screen, without the coloured marks."""
+        target = self.settle().page.locator(selector) if selector else self.settle().page
+        colours = np.array(Image.open(io.BytesIO(target.screenshot())).convert("RGB"), int)
+        return np.where(np.ptp(colours, axis=2) == 0, colours[..., 0], 0)
+
+    def shade_at(self, place):
+        return self.grey()[int(place[1]), int(place[0])]
+
+
+@pytest.fixture(scope="module")
+def tab():
+    playwright = pytest.importorskip("playwright.sync_api")
+    chromium = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(
+            executable_path=chromium, args=QUIET, chromium_sandbox=not is_root
+        )
+        yield Viewer(browser.new_page())
+        browser.close()
+
+
+@pytest.fixture
+def show(tab, tmp_path):
+    def open_page(before, after, size=(900, 480), **options):
+        return tab.open(view(before, after, tmp_path / "page.html", **options).path, size)
+
+    tab.faults.clear()
+    yield open_page
+    assert not tab.faults
+
+
+@pytest.fixture(scope="module")
+def ct(tmp_path_factory):
+    """Five slices as DICOM, their smoother twins as NIfTI, and the values of both."""
+    folder, (before, after) = tmp_path_factory.mktemp("ct"), noisy_pair(5)
+    before[2, 20, 30], after = 31_000, after + 0.25
+    axial_image(after).to_filename(folder / "after.nii")
+    return (write_series(folder / "before", before), folder / "after.nii"), before, after
+
+
+def test_pointer_reads_real_values_in_every_cut_and_at_any_strength(show, ct):
+    paths, before, after = ct
+    viewer = show(*paths)
+
+    def check(voxel, strength=1.0):
+        removed = strength * (before[voxel] - after[voxel])
+        expected = [before[voxel], before[voxel] - removed, removed]
+        assert viewer.values() == pytest.approx(expected, abs=0.11)
+        x, y, z = -20 + PIXEL_MM * voxel[2], -30 + PIXEL_MM * voxel[1], 3 * voxel[0]
+        assert viewer.numbers("#pointer-text") == pytest.approx([x, y, z], abs=0.06)
+
+    viewer.point(20, 30)
+    check((2, 20, 30))
+    viewer.page.mouse.wheel(0, -100)
+    viewer.page.wait_for_function("document.querySelector('#slice').value === '3'")
+    check((3, 20, 30))
+    viewer.page.mouse.click(*viewer.place(20, 30))
+    viewer.press("Coronal").point(0, 50, shape=(5, COLUMNS), aspect=4)  # the head is at the top
+    check((4, 20, 50))
+    viewer.press("Sagittal").point(3, 10, shape=(5, ROWS), aspect=4)
+    check((1, 10, 30))
+    viewer.page.keyboard.press("ArrowDown")
+    viewer.page.fill("#strength", "40")
+    check((1, 10, 29), strength=0.4)
+
+
+def test_circle_gives_the_mean_and_sd_of_its_pixels(show, ct):
+    paths, before, after = ct
+    viewer = show(*paths).press("Circle")
+    viewer.drag(viewer.place(40, 25), viewer.place(40, 30.25))
+    rows, columns = np.indices((ROWS, COLUMNS))
+    inside = np.hypot(rows - 40, columns - 25) < 5.25
+    for side, values in {"before": before, "after": after, "removed": before - after}.items():
+        expected = [values[2][inside].mean(), values[2][inside].std(ddof=1)]
+        assert viewer.numbers(f"#{side} .circle") == pytest.approx(expected, abs=0.11)
+    assert viewer.numbers("#circle-text")[:2] == pytest.approx([7.9, inside.sum()], abs=0.11)
+    viewer.page.keyboard.press("Escape")
+    assert viewer.text("#before .circle") == ""
+
+
+def test_windows_wipe_and_zoom_change_what_is_drawn(show):
+    before = phantom()
+    viewer = show(before, before - 20)
+    tissue, insert = viewer.place(32, 20), viewer.place(44, 46)
+    assert viewer.shade_at(tissue) == pytest.approx(255 * (40 + 160) / 400, abs=1)
+    assert viewer.numbers("#removed small") == [30]
+    assert viewer.press("Bone").shade_at(insert) == pytest.approx(255 * (600 + 500) / 1800, abs=1)
+    viewer.drag(tissue, (tissue[0] + 200, tissue[1]))
+    assert float(viewer.page.input_value("#width")) == pytest.approx(3600, abs=20)
+
+    viewer.press("Brain").press("Wipe")
+    tissue, middle = viewer.place(32, 20), viewer.place(50, 35.5)
+    assert viewer.shade_at(tissue) == pytest.approx(255 * 40 / 80, abs=1)
+    viewer.drag(middle, (tissue[0] - 30, middle[1]))
+    assert viewer.shade_at(tissue) == pytest.approx(255 * 20 / 80, abs=1)
+
+    viewer.press("Zoom in").point(32 + 1.5 * 6.5 - 0.5, 36 + 1.5 * 10.5 - 0.5)
+    assert viewer.numbers("#pointer-text") == [1, 39, 47]
+
+
+def test_tilted_unevenly_spaced_ball_is_round(show, tmp_path):
+    """Rows that lean by 25 degrees, and slices that are 1 mm apart and then 2."""
+    heights = [*range(-24, 0), *range(0, 26, 2)]
+    cos, sin = np.cos(np.radians(25)), np.sin(np.radians(25))
+    rows, columns = np.indices((ROWS, COLUMNS)) * PIXEL_MM
+    x, y = columns - 27, (rows - 24) * cos
+    hu = np.array([np.hypot(np.hypot(x, y), z - (rows - 24) * sin) < 15 for z in heights]) * 300
+    tilt = [1, 0, 0, 0, round(cos, 6), round(-sin, 6)]
+    folder = write_series(tmp_path / "scan", hu - 100, heights, ImageOrientationPatient=tilt)
+    viewer = show(folder, folder).press("Soft tissue").press("Sagittal")
+    viewer.page.add_style_tag(content="figcaption { display: none }")
+    spread = np.linalg.eigvalsh(np.cov(np.nonzero(viewer.grey("#before") > 135)))
+    assert np.sqrt(spread[1] / spread[0]) < 1.04
+
+
+def test_complex_volumes_show_each_part_and_keep_tiny_values(show, tmp_path):
+    rng = np.random.default_rng(0)
+    before, after = 1e-5 * (3 + rng.normal(size=(2, 2, 3, ROWS, COLUMNS, 2)) @ [1, 1j])
+    before[1, 1, 9, 40], after[1, 1, 9, 40] = 3e-5 * np.exp([3j, -3j])
+    for name, values in {"before.nii": before, "after.nii": after}.items():
+        nibabel.save(axial_image(values, np.complex64), tmp_path / name)
+    viewer = show(tmp_path / "before.nii", tmp_path / "after.nii")
+    viewer.page.keyboard.press("ArrowRight")
+    sizes = np.abs([before[1, 1, 30, 20], after[1, 1, 30, 20]])
+    assert viewer.point(30, 20).values() == pytest.approx([*sizes, -np.diff(sizes)[0]], abs=3e-9)
+    viewer.page.select_option("#part", label="Phase")
+    assert viewer.point(9, 40).values() == pytest.approx([3, -3, 6 - 2 * np.pi], abs=1e-3)
+
+
+def test_each_series_has_its_own_values_and_padding_has_none(show, tmp_path):
+    for number, hu in enumerate([phantom(2), phantom(1) + 50]):
+        hu[:, :8] = -2000
+        folder = write_series(tmp_path / "study" / f"{number}", hu, [30 * number, 40])
+        for path in folder.iterdir():
+            edit(path, lambda dataset: dataset.add_new("PixelPaddingValue", "SS", -976))
+    viewer = show(tmp_path / "study", tmp_path / "study")
+    assert viewer.point(32, 20).values() == [40, 40, 0]
+    viewer.page.select_option("#which", index=1)
+    assert viewer.point(32, 21).values() == [90, 90, 0]
+    assert viewer.point(3, 36).numbers("#before .value") == []
+
+
+def test_phone_shows_every_control_without_scrolling(show, ct):
+    viewer = show(*ct[0], size=(360, 740))
+    sizes = viewer.page.evaluate("[document.body.scrollWidth, document.body.scrollHeight]")
+    assert sizes == [360, 740]
+    assert viewer.page.locator("#before").bounding_box()["height"] > 220
+
+
+def test_notebook_shows_the_same_page_in_a_frame(tab, tmp_path):
+    before, after = noisy_pair(3)
+    page = view(before, after, spacing_mm=(3, 1, 1))
+    (tmp_path / "notebook.html").write_text(f"<meta charset=utf-8>{page._repr_html_()}", "utf-8")
+    viewer = tab.open(tmp_path / "notebook.html", (900, 700), framed=True)
+    assert viewer.point(20, 30).values()[:2] == [before[1, 20, 30], after[1, 20, 30]]
