@@ -16,6 +16,7 @@ from builders import (
     voxels_of,
     write_series,
 )
+from pydicom.uid import MRImageStorage
 
 import keras_lowdose
 from keras_lowdose.core import staging
@@ -123,6 +124,9 @@ def test_rerun_does_only_what_is_missing_or_changed(tmp_path):
     assert set(copy_cohort(tmp_path).values()) == {"unchanged"}
     assert snapshot(out) == before
 
+    (out / "holed/notes.txt").write_text("mine")
+    assert copy_cohort(tmp_path)["holed"] == "unchanged"
+    (out / "holed/notes.txt").unlink()
     (source / "touched.nii").touch()
     times = (source / "changed.nii").stat()
     os.utime(save_ct(source / "changed.nii", 1), ns=(times.st_atime_ns, times.st_mtime_ns))
@@ -257,6 +261,17 @@ def test_parts_pair_by_the_names_that_converters_give(tmp_path):
         ["c_mag", "c_phase"],
         ["portal_phase"],
     ]
+
+
+def test_magnitude_and_phase_in_sibling_dicom_folders_are_one_job(tmp_path):
+    jobs, values = [], noisy_pair(2)[0]
+    mr = {"SOPClassUID": MRImageStorage, "Modality": "MR", "StudyInstanceUID": "1.2.3"}
+    for number, kind in enumerate("MMP", start=1):
+        tags = {"SeriesNumber": number, "ImageType": ["ORIGINAL", "PRIMARY", kind]}
+        write_series(tmp_path / f"in/p/{4 - number}", values, **mr, **tags)
+    assert copy_cohort(tmp_path, "MR", jobs) == {"p/2": "done", "p/3": "done"}
+    assert [series.parts for series in jobs[0].found.series] == [("magnitude",), ("phase",)]
+    assert len(names_in(tmp_path / "out")) == 6
 
 
 def test_tree_is_never_written_into_its_input(tmp_path):

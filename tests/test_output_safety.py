@@ -4,9 +4,14 @@ import signal
 import subprocess
 import time
 
+import nibabel
+import numpy as np
 import pydicom
 import pytest
-from builders import LOWDOSE, axial_image, hu_of, noisy_pair, snapshot, write_series
+import SimpleITK
+from builders import LOWDOSE, axial_image, edit, hu_of, noisy_pair, snapshot, write_series
+
+import keras_lowdose
 
 
 @pytest.mark.parametrize("out", ["out", "out.nii.gz"])
@@ -38,6 +43,51 @@ def test_overwrite_deletes_nothing_else_and_never_the_input(lowdose, series, tmp
     assert snapshot(tmp_path) == before
 
 
+def test_mask_saved_with_a_results_header_is_not_ours(lowdose, series, tmp_path):
+    for name in ("x.nii", "x.nii.gz"):
+        lowdose("denoise", series, name)
+        result = nibabel.load(name)
+        mask = nibabel.Nifti1Image(result.get_fdata() > 0, result.affine, result.header)
+        mask.to_filename(f"mask_{name}")
+        before = snapshot(tmp_path)
+        assert lowdose("denoise", series, f"mask_{name}", "--overwrite").refused("not an earlier")
+        assert snapshot(tmp_path) == before
+
+
+def test_parent_of_two_results_and_an_edited_result_are_kept(lowdose, series, tmp_path):
+    for name in ("results/a", "results/b"):
+        lowdose("denoise", series, name)
+    edit(tmp_path / "results/b/00002.dcm", lambda dataset: setattr(dataset, "PatientID", "S01"))
+    before = snapshot(tmp_path)
+    assert lowdose("denoise", series, "results", "--overwrite").refused("separate result")
+    assert lowdose("denoise", series, "results/b", "--overwrite").refused("00002.dcm", "changed")
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["x.nrrd", "x.nhdr", "x.mha", "x.mhd", "x.hdr", "x.img"])
+def test_sealed_volume_file_opens_in_itk_and_can_be_replaced(lowdose, series, name):
+    assert lowdose("denoise", series, name).code == 0
+    assert lowdose("denoise", series, name, "--blend", 0, "--overwrite").code == 0
+    read = SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(name))
+    np.testing.assert_array_equal(read, hu_of(series))
+
+
+@pytest.mark.parametrize("command", [keras_lowdose.denoise_files, keras_lowdose.simulate_files])
+def test_second_run_is_refused_and_a_file_put_into_out_survives(series, tmp_path, command):
+    out = tmp_path / "out"
+
+    def meanwhile(task, done):
+        if task != "Reading headers" and not out.exists():
+            with pytest.raises(keras_lowdose.InputError, match="Another run"):
+                command(series, out)
+            out.mkdir()
+            (out / "notes.txt").write_text("mine")
+
+    with pytest.raises(keras_lowdose.InputError, match=r"notes\.txt was added"):
+        command(series, out, progress=meanwhile)
+    assert snapshot(tmp_path) == snapshot(series) | {out / "notes.txt": b"mine"}
+
+
 def test_full_disk_keeps_the_earlier_result(lowdose, series, tmp_path, monkeypatch):
     def full_disk(*_, **__):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -51,7 +101,7 @@ def test_full_disk_keeps_the_earlier_result(lowdose, series, tmp_path, monkeypat
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_interrupted_run_leaves_nothing_that_looks_finished(tmp_path, how):
-    write_series(tmp_path / "in", noisy_pair(1, (512, 512))[0].repeat(60, axis=0))
+    write_series(tmp_path / "in", noisy_pair(1, (256, 256))[0].repeat(80, axis=0))
     process = subprocess.Popen(
         [*LOWDOSE, "denoise", "in", "out"],
         cwd=tmp_path,
@@ -65,3 +115,5 @@ def test_interrupted_run_leaves_nothing_that_looks_finished(tmp_path, how):
     assert process.returncode != 0
     left = [path.name for path in tmp_path.iterdir() if path.name != "in"]
     assert [name.endswith(".lowdose-partial") for name in left] == [True] * (how == signal.SIGKILL)
+    keras_lowdose.denoise_files(tmp_path / "in/IM0", tmp_path / "out", blend=0)
+    assert {path.name for path in tmp_path.iterdir()} == {"in", "out"}

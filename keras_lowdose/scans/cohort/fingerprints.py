@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from ...core.earlier import contents
 from ...core.seals import companion_digest
 
 Files = Mapping[str, list[Path]]
@@ -34,12 +33,10 @@ def fingerprint(files: Files, known: Fingerprint | None = None) -> Fingerprint:
 
 
 def files_under(folder: Path, names: Iterable[str]) -> Files:
-    """Those of `names` that exist in `folder`, each a file or a folder of files."""
-    tops = {name: folder / name for name in names}
+    """Those of `names` that exist in `folder`. Of a folder, only its DICOM is the result."""
+    tops = {name: folder / name for name in names if (folder / name).exists()}
     return {
-        name: [p for p in contents(top) if p.is_file()]
-        for name, top in tops.items()
-        if top.exists()
+        name: sorted(top.rglob("*.dcm")) if top.is_dir() else [top] for name, top in tops.items()
     }
 
 

@@ -78,10 +78,11 @@ class Source:
             return Found([], [])
         if (other := modality_of(self.sidecars)) not in ("", modality):
             raise LeftOut(f"{other} image, by its sidecar")
-        if self.member.folders:
-            found = series_among([on_disk(file, root) for file in self.files], root, modality)
-        else:
+        if self.member.kind == "zip":
             found = series_among(list_files(self.path), self.path, modality)
+        else:
+            files = self.files[:1] if self.member.kind == "volume" else self.files
+            found = series_among([on_disk(file, root) for file in files], root, modality)
         if not found.series:
             raise LeftOut("; ".join(list(dict.fromkeys(why for _, why in found.skipped))[:3]))
         if not self.member.part and masks.is_label_image(found.series[0]):

@@ -117,7 +117,7 @@ class _Run:
             message = f"{self.root / name} could not be processed ({first_line(error)})."
         earlier = self.manifest.records.get(name)
         earlier = earlier or Record(source=name, status="failed", settings=self.settings)
-        return self._add(earlier, status="failed", error=message, result=None, noise=[])
+        return self._add(earlier, status="failed", error=message, result=None, noise=[], skipped=[])
 
     def _add(self, record: Record, **changes: Any) -> Record:
         record = record.model_copy(update=changes)
