@@ -106,7 +106,8 @@ def test_a_magnitude_made_another_way_is_not_replaced_by_that_of_the_parts(lowdo
 def test_masked_phase_stays_and_the_magnitude_outside_it_is_denoised_alone(lowdose, tmp_path):
     inside = HEAD & (RAMP < 0.3)
     write_mr(tmp_path / "in", 5, (MAGNITUDE, "M", {}), (np.where(inside, PHASE, -4096), "P", {}))
-    lowdose("denoise-mri", "in", "out.nii")
+    lowdose("denoise-mri", "in", "out.nii", "--noise-map", "sigma.nii")
+    assert np.mean(load(tmp_path / "sigma.nii") == SIGMA) > 0.99
     magnitude, phase = load(tmp_path / "out.nii"), load(tmp_path / "out_phase.nii")
     assert np.all(phase[~inside] == -4096)
     assert np.mean(phase[inside] != PHASE[inside]) > 0.9
@@ -134,6 +135,8 @@ def test_a_phase_alone_is_refused_with_the_way_forward(lowdose, tmp_path):
     save(tmp_path / "sub-1_part-phase_T2w.nii", PHASE)
     for source in ("in", "sub-1_part-phase_T2w.nii"):
         assert lowdose("denoise-mri", source, "out.nii").refused("is a phase", "--phase")
+    assert lowdose("denoise-mri", save(tmp_path / "gre_ph.nii", PHASE), "out.nii").refused("phase")
+    assert lowdose("denoise-mri", save(tmp_path / "acr_ph.nii", MAGNITUDE), "out.nii").code == 0
 
 
 def test_padding_is_neither_denoised_nor_learned_from(lowdose, tmp_path, fits):

@@ -44,7 +44,7 @@ def denoise_mri_files(
     With `mirror`, or for a folder that holds no DICOM, each scan keeps its path and its format.
     """
     settings = Settings(method, sigma, average, seed, blend, remove_floor=not keep_floor)
-    run = Run(settings, progress, judge_average=json_path is not None)
+    run = Run(settings, progress, judge=True, judge_average=json_path is not None)
     source, out = Path(source), Path(out)
     phase, noise_map = (None if path is None else Path(path) for path in (phase, noise_map))
     as_cohort = is_cohort(source, out, mirror, "MR")

@@ -51,7 +51,7 @@ def denoise_mri(
 def _denoise_array(array: Array, run: Run) -> Array:
     layout = Layout.of(array, "The array")
     parts = {"magnitude": layout.to_volumes(array)}
-    after = run.denoise(parts, "The array", may_be_repeats=False).main.after
+    after = run.denoise(parts, "The array").main.after
     return layout.from_volumes(after, run.settings.average)
 
 

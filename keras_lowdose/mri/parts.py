@@ -1,7 +1,7 @@
 """Denoise the stored parts of a complex scan as one, and take the result apart again."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -89,14 +89,16 @@ def _from_magnitude_and_phase(
     scale = PhaseScale.of(known_phase, magnitude, f"The phase of {name}")
     scan = np.where(magnitude == 0, 0, magnitude * scale.to_unit(known_phase))
     result = denoise(scan, "magnitude and phase")
-    elsewhere = magnitude
-    if np.sum(signal & ~known) > _WORTH_A_FIT * signal.sum():
-        elsewhere = denoise(magnitude, "magnitude where the phase is masked").after
     new = {
-        "magnitude": _where_done(result, np.abs(result.after), elsewhere),
+        "magnitude": _where_done(result, np.abs(result.after), magnitude),
         "phase": _new_phase(result, scale, phase, known),
     }
-    return Denoised(new, result)
+    if np.sum(signal & ~known) < _WORTH_A_FIT * signal.sum():
+        return Denoised(new, result)
+    alone = denoise(magnitude, "magnitude where the phase is masked")
+    new["magnitude"] = _where_done(result, new["magnitude"], alone.after)
+    sigma = _where_done(result, result.sigma, alone.sigma)
+    return Denoised(new, replace(alone, after=new["magnitude"], sigma=sigma))
 
 
 def _agreement(first: Array, second: Array) -> float:

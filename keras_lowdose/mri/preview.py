@@ -19,10 +19,11 @@ def mri_preview(result: Result, spacing_mm: Spacing) -> Image.Image:
     if np.iscomplexobj(removed):
         removed = (removed * smooth_phase(np.nan_to_num(after[None]))[0].conj()).real
         before, after = np.abs(before), np.abs(after)
-    window = full_window(after)
+    low, high = window = full_window(after)
+    low, high = float(f"{low:.3g}"), float(f"{high:.3g}")
     _, reach = narrow = removed_window(removed, in_tissue(np.nan_to_num(np.abs(before))))
     panels = [
-        (f"Before ({window[0]:.3g} to {window[1]:.3g})", before, window),
+        (f"Before ({low:g} to {high:g})", before, window),
         ("After", after, window),
         (f"Removed ({-reach:g} to {reach:g})", np.nan_to_num(removed), narrow),
     ]

@@ -1,5 +1,6 @@
 """One scan's volumes from stored parts to denoised parts, with the figures that go with them."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
@@ -13,6 +14,8 @@ from .outcome import VolumeNoise
 from .parts import Denoised, Parts, denoise_parts
 from .repeats import gain_by_repeats_db
 
+log = logging.getLogger(__name__)
+
 Origin = tuple[str, int]
 """A scan's name, and the number of a volume in it, from 1."""
 
@@ -21,12 +24,13 @@ Origin = tuple[str, int]
 class Run:
     """Denoises scan after scan, and collects their `noise`.
 
-    An average leaves no repeat to judge it. With `judge_average`, the first repeat is denoised
-    once more by itself, to be judged by the others.
+    With `judge`, each volume's result is scored by the other repeats. An average leaves none for
+    that, so with `judge_average` its first repeat is denoised once more, by itself.
     """
 
     settings: Settings
     progress: Progress = silent
+    judge: bool = False
     judge_average: bool = False
     noise: list[VolumeNoise] = field(default_factory=list)
 
@@ -50,13 +54,21 @@ class Run:
     ) -> Denoised:
         """`map_of` names the quantity where the values are a map, which has no noise floor."""
 
+        if self.settings.average and all(len(volumes) == 1 for volumes in parts.values()):
+            log.info(
+                "%s is one volume, so nothing is averaged. Repeats in separate files are "
+                "averaged where `source=` is their folder and `out=` is one file.",
+                name,
+            )
+
         def denoise(volumes: Array, part: str) -> Result:
             is_signed = part in ("real", "imaginary")
             settings = self.settings
             if map_of or is_signed:
                 settings = replace(settings, remove_floor=False)
             result = denoise_volumes(volumes, settings, name, self.progress)
-            gains = self._gains(volumes, result, settings, name) if may_be_repeats else []
+            is_judged = self.judge and may_be_repeats
+            gains = self._gains(volumes, result, settings, name) if is_judged else []
             for index, found in enumerate(result.noise):
                 if map_of:
                     found = replace(found, coils_source=f"its being a map ({map_of})")

@@ -1,5 +1,6 @@
 """The volumes of MR series, each with what its headers, or else its name and sidecars, say."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -64,15 +65,18 @@ def stacks_of(several: list[Series], phases: Collection[Series] = ()) -> list[St
 
 
 def _named_parts(several: list[Series]) -> dict[Series, tuple[str, object]]:
-    """Each volume file's part and family. A word like the one in `portal_phase` may mean
-    something else, so it counts only beside another file of that family."""
+    """Each volume file's part and family.
+
+    The word in `portal_phase`, or in `ge_ph` for a phantom, may mean something else. So it counts
+    only in BIDS, beside another file of its family, or where the values bear it out.
+    """
     named = {one: part_of(one.relative.name) for one in several if isinstance(one, VolumeFile)}
     families = {one: one.relative.parent / rest for one, (rest, _, _) in named.items()}
-    members = list(families.values())
-    return {
-        one: (
-            part if is_certain or members.count(families[one]) > 1 else "magnitude",
-            families[one],
-        )
-        for one, (_, part, is_certain) in named.items()
-    }
+    sizes = Counter(families.values())
+    parts: dict[Series, tuple[str, object]] = {}
+    for series, (_, part, is_usual) in named.items():
+        is_sure = "part-" in series.relative.name or sizes[families[series]] > 1
+        if not is_sure and not (is_usual and series.read(len(series) // 2).values.min() < 0):
+            part = "magnitude"
+        parts[series] = part, families[series]
+    return parts
