@@ -20,10 +20,12 @@ def npy_files(source: Path, average: bool) -> list[Path]:
     """The file, or the repeats in a folder."""
     files = sorted(filter(is_npy, source.glob("[!.]*"))) if source.is_dir() else [source]
     if not files or not is_npy(files[0]):
-        raise InputError(f"{source} is no .npy array, so `out=` cannot be one. End it in .nii.gz.")
+        raise InputError(
+            f"{source} is no .npy array, so the output cannot be one. End it in .nii.gz."
+        )
     if len(files) > 1 and not average:
         raise InputError(
-            f"{source} holds {len(files)} arrays. Name one, make `out=` a folder or, if they are "
+            f"{source} holds {len(files)} arrays. Name one, make the output a folder or, if they are "
             "repeats, pass `average=True`."
         )
     return files

@@ -57,7 +57,7 @@ class Run:
         if self.settings.average and all(len(volumes) == 1 for volumes in parts.values()):
             log.info(
                 "%s is one volume, so nothing is averaged. Repeats in separate files are "
-                "averaged where `source=` is their folder and `out=` is one file.",
+                "averaged where `source=` is their folder and the output is one file.",
                 name,
             )
 
