@@ -25,8 +25,8 @@ def npy_files(source: Path, average: bool) -> list[Path]:
         )
     if len(files) > 1 and not average:
         raise InputError(
-            f"{source} holds {len(files)} arrays. Name one, make the output a folder or, if they are "
-            "repeats, pass `average=True`."
+            f"{source} holds {len(files)} arrays. Name one, make the output a folder or, if they "
+            "are repeats, pass `average=True`."
         )
     return files
 

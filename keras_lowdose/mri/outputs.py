@@ -59,8 +59,8 @@ def _scan_paths(plan: Plan, out: Path) -> dict[Path, list[Series]]:
         if stack.series in plan.series:
             parts.setdefault(part, {})[stack.series] = None
     why = (
-        f"{out.name} holds one. Name one of them, make the output a folder or, if they are repeats, "
-        "pass `average=True`"
+        f"{out.name} holds one. Name one of them, make the output a folder or, if they are "
+        "repeats, pass `average=True`"
     )
     root = plan.series[0].root
     return {
