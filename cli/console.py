@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from rich import progress as bars
 from rich.console import Console
@@ -12,9 +11,6 @@ from rich.console import Console
 from ..core.progress import Progress
 from ..core.tables import Table, printable
 from .flags import in_flags
-
-if TYPE_CHECKING:
-    from ..scans.discover import Found
 
 _PLAIN = {"markup": False, "highlight": False, "emoji": False, "soft_wrap": True}
 stdout = Console(**_PLAIN)  # type: ignore[arg-type]
@@ -40,10 +36,6 @@ def list_skipped(skipped: list[tuple[str, str]]) -> None:
     if len(skipped) > _SKIPPED_LISTED:
         reasons = sorted({reason for _, reason in skipped[_SKIPPED_LISTED:]})
         say(f"Skipped {len(skipped) - _SKIPPED_LISTED} more: {'; '.join(reasons)}")
-
-
-def count_slices(found: "Found") -> str:
-    return f"{sum(map(len, found.series)):,} slice(s) of {len(found.series)} series"
 
 
 class Notes(logging.Handler):

@@ -9,10 +9,17 @@ from ..core.defaults import DEFAULT_BLEND
 from ..core.threads import set_threads
 
 Source = Annotated[
-    Path, Argument(metavar="IN", help="A DICOM folder, zip or file, or a NIfTI file.")
+    Path,
+    Argument(
+        metavar="IN",
+        help="A DICOM folder, zip or file, a NIfTI, NRRD or MetaImage file, or a cohort.",
+    ),
 ]
 Out = Annotated[
-    Path, Argument(metavar="OUT", help="NIfTI if it ends in .nii or .nii.gz, else a DICOM folder.")
+    Path,
+    Argument(
+        metavar="OUT", help="A file such as x.nii.gz or x.nrrd, or a folder for DICOM or a cohort."
+    ),
 ]
 Model = Annotated[
     str | None, Option(metavar="M", help="A model folder or .onnx file. Default: `shipped`.")

@@ -1,5 +1,6 @@
 """TensorFlow and Keras, imported without their log noise. Every module takes them from here."""
 
+import gc
 import os
 import platform
 import sys
@@ -74,6 +75,18 @@ def _tensorflow_as_backend() -> Iterator[None]:
         os.environ.update({"KERAS_BACKEND": theirs} if theirs else {})
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The import makes a million lasting objects, which the collector would scan over and over."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def tensorflow_device() -> str:
     """For the user: what TensorFlow computes on."""
     if gpus := tf.config.get_visible_devices("GPU"):
@@ -99,7 +112,7 @@ if not (find_spec("tensorflow") and find_spec("keras")):
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 if platform.machine() == "x86_64":  # TensorFlow leaves it off on AVX2, which also gains by it
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-with _tensorflow_as_backend(), muted_stderr():
+with _tensorflow_as_backend(), _without_collections(), muted_stderr():
     import keras
     import tensorflow as tf
 

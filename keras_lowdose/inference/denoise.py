@@ -1,16 +1,31 @@
 """Denoise CT in memory."""
 
 import warnings
-from typing import Any
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from ..core.progress import Progress, silent, tracked
+from ..core.types import StrPath
 from ..scans.in_memory import as_scan, ct_series, gather
-from ..scans.series import Derivation
+from ..scans.series import Scan
 from .denoiser import Denoiser, Model
 from .noise import flattest, sampled_indices, soft_tissue_regions
 from .series import SeriesRun
 
+Given = TypeVar("Given")
 
+
+class _Options(TypedDict, total=False):
+    blend: float | None
+    noise_hu: float | None
+    stages: int | None
+    assume_hu: bool
+    progress: Progress
+
+
+@overload
+def denoise(scan: StrPath, model: Model = None, **options: Unpack[_Options]) -> Scan: ...
+@overload
+def denoise(scan: Given, model: Model = None, **options: Unpack[_Options]) -> Given: ...
 def denoise(
     scan: Any,
     model: Model = None,
@@ -28,7 +43,7 @@ def denoise(
     from 0 to 1: by default 0.7, or what an exported file has built in. In its place, `noise_hu`
     is the soft-tissue noise to leave; a warning says so if that cannot be reached.
     """
-    given: Any = as_scan(scan)
+    given = as_scan(scan)
     series = ct_series(given, assume_hu)
     denoiser = Denoiser(model, blend, stages, min(len(series), 4), noise_hu=noise_hu)
     run = SeriesRun(series, denoiser, measure=denoiser.noise_hu is not None)
@@ -47,7 +62,3 @@ def measure_noise(scan: Any, *, assume_hu: bool = False) -> float | None:
         for index in sampled_indices(len(series))
     )
     return None if regions is None else regions.noise_hu()
-
-
-def derivation_of(denoiser: Denoiser) -> Derivation:
-    return denoiser.derivation

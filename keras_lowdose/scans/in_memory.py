@@ -13,19 +13,24 @@ from ..core.types import Array
 from .array_series import ArraySeries
 from .hounsfield import check_hounsfield
 from .io import read
+from .nibabel_image import NibabelSeries, is_nibabel_image
 from .series import Derivation, Scan, Series, Slice
 
 ScanOrArray = TypeVar("ScanOrArray", Scan, Array)
-
 
 _THINNEST_SLICE_PX = 16
 
 
 def as_scan(given: Any) -> Scan | Array:
-    """A path is read; a `Scan` or an array is what it is."""
+    """A path is read, and a nibabel image loaded; a `Scan` or an array is what it is."""
     if isinstance(given, str | os.PathLike):
         return read(given)
-    return given if isinstance(given, Scan) else np.asarray(given)
+    if is_nibabel_image(given):
+        return Scan.load(NibabelSeries(given))
+    try:
+        return given if isinstance(given, Scan) else np.asarray(given)
+    except ValueError as error:
+        raise InputError("The slices differ in size. Pass them one at a time.") from error
 
 
 def ct_series(scan: Scan | Array, assume_hu: bool = False) -> Series:
@@ -38,7 +43,8 @@ def ct_slices(scan: Scan | Array, assume_hu: bool = False) -> list[Slice]:
     """The slices of a CT scan, or of an array [..., row, column] in HU."""
     if isinstance(scan, Scan) and scan.source.modality == "MR":
         raise InputError(f"{scan.source.name} is MR. Use `denoise_mri()`.")
-    values = scan.values if isinstance(scan, Scan) else np.asarray(scan)
+    scan = as_scan(scan)
+    values = scan.values if isinstance(scan, Scan) else scan
     if values.ndim < 2 or values.size == 0 or values.dtype.kind not in "iufc":
         raise InputError(f"Expected numbers [..., row, column]; got {values.dtype} {values.shape}.")
     if not isinstance(scan, Scan):
@@ -52,12 +58,16 @@ def ct_slices(scan: Scan | Array, assume_hu: bool = False) -> list[Slice]:
     return [Slice(image, np.zeros(image.shape, bool)) for image in stack]
 
 
-def gather(slices: Iterable[Array], like: ScanOrArray, derivation: Derivation) -> ScanOrArray:
-    """New slices as the same kind of thing that `ct_slices` took apart."""
+def gather(slices: Iterable[Array], like: Scan | Array, derivation: Derivation) -> Any:
+    """New slices as the same kind of thing that `as_scan` was given, or a path's `Scan`."""
     values: Array = np.empty(np.shape(like.values if isinstance(like, Scan) else like), np.float32)
     for target, image in zip(values.reshape(-1, *values.shape[-2:]), slices, strict=True):
         target[:] = image
-    return replace(like, values=values, derivation=derivation) if isinstance(like, Scan) else values
+    if not isinstance(like, Scan):
+        return values
+    if isinstance(like.source, NibabelSeries):
+        return like.source.image_of(values)
+    return replace(like, values=values, derivation=derivation)
 
 
 def _check_axis_order(shape: tuple[int, ...]) -> None:
