@@ -7,7 +7,6 @@ import logging
 import sys
 import warnings
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, NoReturn
 
 import typer
@@ -28,8 +27,7 @@ app = typer.Typer(
 )
 _COMMANDS = "demo denoise denoise_mri view study serve train simulate evaluate export info"
 for name in _COMMANDS.split():
-    if find_spec(f".{name}", __package__):
-        app.command(name.replace("_", "-"))(import_module(f".{name}", __package__).command)
+    app.command(name.replace("_", "-"))(import_module(f".{name}", __package__).command)
 
 
 def _print_version(asked: bool) -> None:
@@ -55,7 +53,7 @@ def main() -> None:
     notes.setLevel(logging.INFO)
     notes.addHandler(Notes())
     notes.propagate = False
-    # Importing TensorFlow makes a million objects, which the default would scan over and over.
+    # Loading and tracing make a million objects, which the default would scan over and over.
     gc.set_threshold(200_000, 20, 20)
     atexit.register(gc.freeze)  # and once more on the way out
     for stream in (sys.stdout, sys.stderr):  # a Windows pipe has no σ, and names can hold anything

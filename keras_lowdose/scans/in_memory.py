@@ -65,9 +65,12 @@ def gather(slices: Iterable[Array], like: Scan | Array, derivation: Derivation) 
         target[:] = image
     if not isinstance(like, Scan):
         return values
-    if isinstance(like.source, NibabelSeries):
-        return like.source.image_of(values)
-    return replace(like, values=values, derivation=derivation)
+    return as_given(replace(like, values=values, derivation=derivation))
+
+
+def as_given(scan: Scan) -> Any:
+    """A nibabel image again, if `as_scan` made the scan's source from one."""
+    return scan.source.image_of(scan.values) if isinstance(scan.source, NibabelSeries) else scan
 
 
 def _check_axis_order(shape: tuple[int, ...]) -> None:

@@ -23,12 +23,14 @@ class NibabelSeries(VolumeFile):
         super().__init__(path, path, PurePosixPath("image.nii"))
 
     def image_of(self, values: Array) -> Any:
-        """A float32 image with the source's class, header and affine, from a scan's `values`."""
-        voxels = np.empty(self.stored_shape, np.float32, order="F")
+        """A scan's `values`, or one volume's, with the source's class, header and affine."""
+        dtype = np.complex64 if np.iscomplexobj(values) else np.float32
+        shape = self.stored_shape if values.shape == self.shape else self.stored_shape[:3]
+        voxels = np.empty(shape, dtype, order="F")
         slices = self.as_slices(voxels)
         slices[:] = values.reshape(slices.shape)
         image = type(self._image)(voxels, self._image.affine, self._image.header)
-        image.set_data_dtype(np.float32)
+        image.set_data_dtype(dtype)
         return image
 
     def _read_header(self) -> None:

@@ -1,0 +1,35 @@
+from . import export as export
+from .cascade.model import build_cascade as build_cascade
+from .cascade.model import load_model as load_model
+from .core.errors import InputError as InputError
+from .core.progress import Progress as Progress
+from .core.threads import set_threads as set_threads
+from .evaluation.demo import run_demo as run_demo
+from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.results import Evaluation as Evaluation
+from .evaluation.study.results import Study as Study
+from .evaluation.study.run import study as study
+from .evaluation.viewer import Page as Page
+from .evaluation.viewer import view as view
+from .inference.denoise import denoise as denoise
+from .inference.denoise import measure_noise as measure_noise
+from .inference.denoiser import Denoiser as Denoiser
+from .inference.files import Denoised as Denoised
+from .inference.files import denoise_files as denoise_files
+from .models.card import Card as Card
+from .models.recipe import Recipe as Recipe
+from .models.recipe import load_recipe as load_recipe
+from .mri.files import denoise_mri_files as denoise_mri_files
+from .mri.in_memory import denoise_mri as denoise_mri
+from .mri.outcome import Outcome as Outcome
+from .node.serve import serve as serve
+from .scans.cohort import Cohort as Cohort
+from .scans.io import read as read
+from .scans.io import write as write
+from .scans.series import Scan as Scan
+from .simulation.simulate import Simulated as Simulated
+from .simulation.simulate import simulate as simulate
+from .simulation.simulate import simulate_files as simulate_files
+from .training.train import train as train
+
+__version__: str
