@@ -1,12 +1,9 @@
 """Before, after and the removed noise, side by side in one PNG."""
 
-from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+from PIL import Image, ImageDraw, ImageFont
 
-from ..core.errors import InputError
-from ..core.staging import STAMP, check_output, staged
 from ..core.types import Array
 from .hounsfield import PADDING_BELOW_HU
 from .windows import CT_WINDOWS_HU, Window, ct_window_name, inside_ct, removed_window
@@ -50,22 +47,3 @@ def ct_preview(before_hu: Array, after_hu: Array, spacing_mm: tuple[float, float
         (f"Removed ({-reach:g} to {reach:g} HU)", np.nan_to_num(removed_hu), narrow),
     ]
     return side_by_side(panels, spacing_mm)
-
-
-def check_preview(preview: Path | None, inputs: list[Path], out: Path) -> None:
-    """An earlier preview is replaced without --overwrite; any other file is refused."""
-    if preview is None:
-        return
-    if preview.suffix.lower() != ".png" or out.resolve().is_relative_to(preview.resolve()):
-        raise InputError(f"{preview} must be a file of its own that ends in .png.")
-    check_output(preview, overwrite=True, inputs=inputs)
-
-
-def save_beside(image: Image.Image, path: Path, out: Path, draft: Path) -> None:
-    """Save at `path` or, where that lies inside `out`, at the same place in `out`'s draft."""
-    if path.resolve().is_relative_to(out.resolve()):
-        path = draft / path.resolve().relative_to(out.resolve())
-    notes = PngImagePlugin.PngInfo()
-    notes.add_text("Software", STAMP)
-    with staged(path) as file:
-        image.save(file, "PNG", pnginfo=notes)
