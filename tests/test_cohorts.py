@@ -158,6 +158,25 @@ def test_another_trees_scan_of_the_same_name_needs_overwrite(tmp_path):
     assert copy_cohort(tmp_path, source="other", overwrite=True) == {"ct.nii": "done"}
 
 
+def test_result_that_was_made_again_by_hand_needs_overwrite(tmp_path):
+    source = write_series(tmp_path / "in/p1", noisy_pair(2)[0])
+    copy_cohort(tmp_path)
+    keras_lowdose.write(keras_lowdose.read(source), tmp_path / "out/p1", overwrite=True)
+    assert copy_cohort(tmp_path) == {"p1": "failed"}
+    assert copy_cohort(tmp_path, overwrite=True) == {"p1": "done"}
+
+
+def test_multi_frame_files_keep_their_names_and_fail_alone(tmp_path):
+    for name in ("a.dcm", "b", "c.dcm"):
+        file = write_series(tmp_path / "in", noisy_pair()[0], NumberOfFrames=2, Rows=32) / "IM0"
+        file.rename(file.with_name(name))
+    (tmp_path / "in/c.dcm").write_bytes((tmp_path / "in/c.dcm").read_bytes()[:-99])
+    for overwrite in (False, True):
+        statuses = copy_cohort(tmp_path, settings={"run": overwrite}, overwrite=overwrite)
+        assert statuses == {"a.dcm": "done", "b": "done", "c.dcm": "failed"}
+    assert names_in(tmp_path / "out") == {"a.dcm", "b"}
+
+
 def test_run_that_dies_just_after_placing_a_result_goes_on(tmp_path, monkeypatch):
     place = staging.Outputs._place
 

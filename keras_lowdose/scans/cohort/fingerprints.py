@@ -14,9 +14,19 @@ Files = Mapping[str, list[Path]]
 
 class Fingerprint(BaseModel):
     files: dict[str, str] = {}
-    """A digest of the content under each name."""
+    """A digest of the content under each name. An empty one stands for any content."""
+    counts: dict[str, int] = {}
+    """How many files stand under each name that has other than one."""
     dates: str = ""
     """A digest of every file's size and times."""
+
+    def is_left_of(self, earlier: "Fingerprint") -> bool:
+        """Whether this differs from `earlier` only in that files are missing."""
+        return all(
+            earlier.files[name] in (digest, "")
+            or self.counts.get(name, 1) < earlier.counts.get(name, 1)
+            for name, digest in self.files.items()
+        )
 
 
 def fingerprint(files: Files, known: Fingerprint | None = None) -> Fingerprint:
@@ -29,7 +39,8 @@ def fingerprint(files: Files, known: Fingerprint | None = None) -> Fingerprint:
         return known
     digests = {name: list(map(companion_digest, paths)) for name, paths in files.items()}
     combined = {name: one[0] if len(one) == 1 else _combined(one) for name, one in digests.items()}
-    return Fingerprint(files=combined, dates=dates)
+    counts = {name: len(paths) for name, paths in files.items() if len(paths) != 1}
+    return Fingerprint(files=combined, counts=counts, dates=dates)
 
 
 def files_under(folder: Path, names: Iterable[str]) -> Files:

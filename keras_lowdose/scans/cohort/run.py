@@ -145,20 +145,13 @@ class _Run:
             read=read,
             written=earlier.written,
         )
-        overwrite = self.overwrite or self._is_update(earlier, record, written)
+        # A scan's own earlier result needs no `overwrite`. Another tree may use the same name.
+        is_same_scan = record.tree == earlier.tree or read.files == earlier.read.files
+        is_update = is_same_scan and bool(written.files) and written.is_left_of(earlier.written)
         try:
-            return self._make(sources, record, overwrite, progress), True
+            return self._make(sources, record, self.overwrite or is_update, progress), True
         except LeftOut as reason:
             return self._add(record, status="skipped", error=str(reason)), True
-
-    def _is_update(self, earlier: Record, record: Record, written: Fingerprint) -> bool:
-        """Whether what lies there is this scan's earlier result, which needs no `overwrite`."""
-        is_same_scan = record.tree == earlier.tree or record.read.files == earlier.read.files
-        is_as_left = all(
-            earlier.written.files[name] in (digest, "") or (self.out / name).is_dir()
-            for name, digest in written.files.items()
-        )
-        return bool(written.files) and is_same_scan and is_as_left
 
     def _make(
         self, sources: list[Source], record: Record, overwrite: bool, progress: Progress
