@@ -35,7 +35,7 @@ def assert_same_for_itk(path, expected):
 
 @pytest.mark.parametrize("suffix", [*ITK_SUFFIXES, ".hdr", ".img"])
 def test_every_format_gives_the_same_result_in_and_out(tmp_path, suffix):
-    nifti, other = itk_file(tmp_path / "in.nii"), itk_file(tmp_path / f"é in{suffix}")
+    nifti, other = itk_file(tmp_path / "in.nii"), itk_file(tmp_path / f"é in{suffix}", True)
     keras_lowdose.denoise_files(nifti, expected := tmp_path / "expected.nii")
     for source, name in ((other, f"a{suffix}"), (other, "b.nii.gz"), (nifti, f"c{suffix}")):
         for overwrite in (False, True):
@@ -156,3 +156,31 @@ def test_out_is_the_format_that_it_is_named_like_or_is_refused(lowdose, series, 
     for name in ("dose0.25", "run.v2", "1.2.840.1"):
         lowdose("denoise", series, name)
         assert len(hu_of(tmp_path / name)) == 3
+
+
+def test_nrrd_from_slicer_keeps_its_place_volumes_and_gradients(tmp_path):
+    header = b"""NRRD0005
+type: short
+dimension: 4
+space: right-anterior-superior
+sizes: 24 20 3 2
+space directions: (0.7,0,0) (0,-0.7,0) (0,0,3) none
+kinds: space space space list
+endian: big
+encoding: raw
+space origin: (1,2,3)
+measurement frame: (1,0,0) (0,-1,0) (0,0,1)
+DWMRI_gradient_0001:=1 0 0
+Patient:=M\xfcller
+
+"""
+    source, out = tmp_path / "in.nrrd", tmp_path / "out.nrrd"
+    source.write_bytes(header + np.stack([HU, HU + 1]).astype(">i2").tobytes())
+    scan = keras_lowdose.read(source)
+    np.testing.assert_array_equal(scan.values, np.stack([HU, HU + 1])[..., ::-1])
+    keras_lowdose.write(scan, out)
+    assert_same_for_itk(out, source)
+    assert set(header.splitlines()) - set(out.read_bytes().splitlines()) == {
+        b"type: short",
+        b"endian: big",
+    }

@@ -28,10 +28,6 @@ class Found:
     skipped: list[tuple[str, str]]
 
 
-def is_nifti_name(name: str) -> bool:
-    return name.lower().endswith((".nii", ".nii.gz"))
-
-
 def find_series(
     root: Path, modality: str | None = None, *, mixed: bool = False, progress: Progress = silent
 ) -> Found:

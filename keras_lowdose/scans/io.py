@@ -5,7 +5,7 @@ from itertools import count
 from pathlib import Path
 
 from ..core.errors import InputError
-from ..core.staging import STAMP, Outputs, check_apart, check_output, claim
+from ..core.staging import STAMP, Outputs, check_apart, claim
 from ..core.suffixes import check_folder_name
 from ..core.types import Array, StrPath
 from .dicom.create import check_can_be_ct, write_ct
@@ -14,6 +14,7 @@ from .dicom.volume import check_one_grid
 from .dicom.write import write_derived
 from .discover import Found, as_volumes, find_series, only_series
 from .formats import NIFTI_SUFFIXES, companions, is_volume_name, volume_suffix
+from .itk_header import is_plain_name
 from .series import Derivation, Scan, Series
 from .volume_file import VolumeFile
 from .voxels import affine_of, gather_voxels
@@ -78,16 +79,6 @@ def claim_scans(outputs: Outputs, found: Found, out: Path, beside: Iterable[str]
     if not _is_file_name(out):
         return outputs.folder(out)
     return outputs.file(out, beside=[*beside, *(path.name for path in companions(out))])
-
-
-def check_scan_output(
-    found: Found, out: Path, overwrite: bool, inputs: Iterable[Path] = ()
-) -> Found:
-    found = fit_to_output(found, out)
-    _check_format(found, out)
-    inputs = [found.series[0].root, *inputs]
-    check_output(out, overwrite=overwrite, inputs=inputs, folder=not _is_file_name(out))
-    return found
 
 
 def write_all(
@@ -164,5 +155,7 @@ def _check_file(series: Series, out: Path) -> None:
             )
     elif not out.name.endswith(suffix) and suffix not in NIFTI_SUFFIXES:
         raise InputError(f"{out} needs its suffix in lower case. End it in {suffix}.")
+    elif suffix in (".nhdr", ".mhd") and not is_plain_name(companions(out)[0].name):
+        raise InputError(f"{out} has a name that its header cannot hold. Choose a plainer one.")
     elif not isinstance(series, VolumeFile):
         affine_of(series)

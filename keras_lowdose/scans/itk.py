@@ -12,6 +12,7 @@ from ..core.errors import InputError, first_line
 from ..core.types import Array
 from .formats import NRRD_SUFFIXES, volume_suffix
 from .itk_header import inflated_bytes, read_text_header
+from .nrrd_copy import write_under_header
 from .series import Series
 from .volume_file import VolumeFile, unoriented_affine
 from .voxels import Voxels
@@ -22,7 +23,7 @@ _ORIENTING_FIELDS = ("space", "space directions", "transformmatrix", "orientatio
 _UNORIENTED = "keras_lowdose_no_orientation"
 """ITK always writes an orientation, so this key says that the default one was not known."""
 _DESCRIPTION = "keras_lowdose"
-_STALE_NOTE = re.compile("ITK_|keras_lowdose|LowdoseSeal")
+_STALE_NOTE = re.compile("ITK_|NRRD_|keras_lowdose|LowdoseSeal")
 
 
 class ItkSeries(VolumeFile):
@@ -30,7 +31,7 @@ class ItkSeries(VolumeFile):
 
     def _read_header(self) -> None:
         self.is_nrrd = volume_suffix(self.path.name) in NRRD_SUFFIXES
-        self._text = text = read_text_header(self.path, self.is_nrrd)
+        self.text = text = read_text_header(self.path, self.is_nrrd)
         self.files = list(dict.fromkeys([self.path, text.data_file]))
         reader = self._reader()
         try:
@@ -40,9 +41,12 @@ class ItkSeries(VolumeFile):
             raise InputError(f"{self.path} cannot be read ({_cause(error)}).") from error
         if "color" in text.fields.get("kinds", "").lower():
             raise InputError(f"{self.name} holds colour data, not a scan.")
-        self.notes = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
+        keys = [key for key in reader.GetMetaDataKeys() if key == _utf8(key)]
+        self.notes = {key: _utf8(reader.GetMetaData(key)) for key in keys}
         self.size: tuple[int, ...] = reader.GetSize()
-        self.frame = reader.GetOrigin(), reader.GetSpacing(), reader.GetDirection()
+        spacing = np.array(reader.GetSpacing())  # a header may flip an axis here; an image not
+        direction = np.reshape(reader.GetDirection(), (len(spacing), -1)) * np.sign(spacing)
+        self.frame = reader.GetOrigin(), np.abs(spacing).tolist(), direction.ravel().tolist()
         self.is_vector = sample.ndim > 2
         shape = self.size
         if self.is_vector:
@@ -57,18 +61,18 @@ class ItkSeries(VolumeFile):
         self.affine_mm = np.eye(4)
         self.affine_mm[:rank, :rank], self.affine_mm[:rank, 3] = axes[:rank, :rank], origin[:rank]
         is_default = np.array_equal(axes, np.diag(spacing)) and not origin.any()
-        is_stated = any(map(self._text.fields.get, _ORIENTING_FIELDS))
+        is_stated = any(map(self.text.fields.get, _ORIENTING_FIELDS))
         self.has_geometry = not is_default or (is_stated and _UNORIENTED not in self.notes)
         if not self.has_geometry:
             self.affine_mm = unoriented_affine(np.diag(self.affine_mm))
 
     @property
     def is_compressed(self) -> bool:
-        return self._text.is_set("compresseddata") or "z" in self._text.fields.get("encoding", "")
+        return self.text.is_set("compresseddata") or "z" in self.text.fields.get("encoding", "")
 
     def _check_length(self, present: int) -> None:
-        fields = self._text.fields
-        is_text = "binarydata" in fields and not self._text.is_set("binarydata")
+        fields = self.text.fields
+        is_text = "binarydata" in fields and not self.text.is_set("binarydata")
         if self.is_compressed or is_text or fields.get("encoding", "raw").lower() != "raw":
             return
         skipped = fields.get("headersize", "")
@@ -83,8 +87,8 @@ class ItkSeries(VolumeFile):
 
     def _load(self) -> Array:
         try:
-            is_deflated = self._text.is_set("compresseddata")
-            if is_deflated and inflated_bytes(self._text, self._needed) < self._needed:
+            is_deflated = self.text.is_set("compresseddata")
+            if is_deflated and inflated_bytes(self.text, self._needed) < self._needed:
                 raise self.cut_short("it ends before its last voxel")
             voxels = sitk.GetArrayFromImage(self._reader().Execute())
         except (RuntimeError, zlib.error) as error:
@@ -99,7 +103,11 @@ def write_itk(voxels: Voxels, source: Series, path: Path, description: str) -> N
     if values.dtype.kind == "c" and not is_nrrd:
         raise InputError(f"{source.name} is complex, which MetaImage cannot hold. Write NIfTI.")
     own = source if isinstance(source, ItkSeries) and source.is_nrrd == is_nrrd else None
-    if own and values.shape == own.stored_shape:
+    own = own if own and values.shape == own.stored_shape else None
+    if own and is_nrrd and values.dtype.kind != "c":
+        write_under_header(values, own.text, path, description, has_list_axis=own.is_vector)
+        return
+    if own:
         image = _image(values.reshape((*own.size, -1), order="F"), own.is_vector)
         origin, spacing, direction = own.frame
         notes = {key: text for key, text in own.notes.items() if not _STALE_NOTE.match(key)}
@@ -139,6 +147,11 @@ def _frame(voxels: Voxels, source: Series, rank: int) -> tuple[list[float], ...]
     spacing[3:] = voxels.repetition_s or 1
     origin = np.append(voxels.affine_mm[:3, 3], 0)[:rank]
     return origin.tolist(), spacing.tolist(), direction.ravel().tolist()
+
+
+def _utf8(text: str) -> str:
+    """SimpleITK hands out bytes that are not UTF-8 as surrogates, and does not take them back."""
+    return text.encode(errors="replace").decode()
 
 
 def _cause(error: Exception) -> str:

@@ -33,14 +33,6 @@ class Frame:
     instance_number: int
 
     @property
-    def component(self) -> str:
-        return self.label.part
-
-    @property
-    def echo_ms(self) -> float:
-        return self.label.echo_ms
-
-    @property
     def name(self) -> str:
         is_one_of_many = self.number or self.dimension_indices
         return f"{self.file.name} (frame {self.number + 1})" if is_one_of_many else self.file.name
@@ -48,7 +40,7 @@ class Frame:
 
 def read_frames(tags: FrameTags, file: File, frame_number: int, modality: str) -> list[Frame]:
     """The slices in one stored frame."""
-    label, sheet = read_label(tags, modality), _stored_plane(tags)
+    label, sheet = read_label(tags, modality), _stored_plane(tags, file)
     has_geometry = sheet is not None
     if sheet is None:
         across, down, _ = np.eye(3)
@@ -83,13 +75,15 @@ def _thickness_mm(tags: FrameTags) -> float:
     return abs(number(tags.hint("PixelMeasuresSequence", "SliceThickness"))) or 1.0
 
 
-def _stored_plane(tags: FrameTags) -> Plane | None:
+def _stored_plane(tags: FrameTags, file: File) -> Plane | None:
     position = tags.get("PlanePositionSequence", "ImagePositionPatient")
     cosines = tags.get("PlaneOrientationSequence", "ImageOrientationPatient")
     spacing = tags.get("PixelMeasuresSequence", "PixelSpacing")
     if not (position and cosines and spacing and any(cosines) and all(spacing)):
         return None
     across, down = np.array(cosines, float).reshape(2, 3)
+    if not (np.isfinite([*position, *cosines, *spacing]).all() and np.cross(across, down).any()):
+        raise damaged(file, "has a position, orientation or pixel spacing that spans no plane")
     return Plane(
         np.array(position, float).reshape(3),
         unit(down) * float(spacing[0]),

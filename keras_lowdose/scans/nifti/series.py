@@ -11,15 +11,13 @@ from nibabel.openers import ImageOpener
 
 from ...core.errors import InputError, first_line
 from ...core.types import Array
-from ..formats import companions, volume_stem
+from ..formats import companions
 from ..geometry import LPS_TO_RAS
 from ..volume_file import VolumeFile, spans_a_volume, unoriented_affine
 
 _MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}
 _SECONDS_PER_UNIT_CODE = {8: 1.0, 16: 1e-3, 24: 1e-6}
 _BEST_DEFLATE_RATIO = 1032
-
-nifti_stem = volume_stem
 
 
 class NiftiSeries(VolumeFile):
