@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument
 
 from .console import progress_bar, say
-from .options import Overwrite
+from .options import Overwrite, Threads
 
 
 def command(
@@ -12,11 +12,13 @@ def command(
         "lowdose-demo"
     ),
     overwrite: Overwrite = False,
+    threads: Threads = None,
 ) -> None:
-    """Denoise a built-in sample, and write it with the result and a picture."""
+    """Denoise a built-in sample, and write it with the result, a picture and a viewer."""
     from ..evaluation.demo import run_demo
 
     with progress_bar() as progress:
-        before_hu, after_hu = run_demo(out, overwrite=overwrite, progress=progress)
-    say(f"The sample's error fell from {before_hu:.1f} to {after_hu:.1f} HU RMS.")
+        demo = run_demo(out, overwrite=overwrite, progress=progress)
+    say(f"The sample's error fell from {demo.before_hu:.1f} to {demo.after_hu:.1f} HU RMS.")
     say(f"Wrote low_dose/, denoised/ and before_after.png in {out}")
+    say(f"Open {demo.viewer} in a browser to compare them.")

@@ -1,16 +1,17 @@
 import json
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
-from builders import noisy_pair, write_series
+from builders import axial_image, hu_of, noisy_pair, write_series
 from scipy import ndimage, special
 from skimage import data as samples
 from skimage import metrics, restoration
 
 import keras_lowdose
 from keras_lowdose.evaluation import baselines, physics
-from keras_lowdose.evaluation.metrics import psnr_db, ssim
+from keras_lowdose.evaluation.metrics import psnr_db, ssim, window_psnr_db
 from keras_lowdose.evaluation.probes import Layout, Probes
 from keras_lowdose.evaluation.wnnm import wnnm
 from keras_lowdose.models.folder import SHIPPED
@@ -88,7 +89,7 @@ def test_tissues_are_told_apart_by_the_reference():
 
 
 def test_wnnm_beats_non_local_means():
-    clean = samples.camera()[100:196, 200:290].astype(float)
+    clean = samples.camera()[116:180, 216:280].astype(float)
     noisy = clean + np.random.default_rng(0).normal(0, 20, clean.shape)
     peer = restoration.denoise_nl_means(noisy, 5, h=12, sigma=20)
     assert psnr_db(wnnm(noisy, 20), clean) > psnr_db(peer, clean) + 0.7
@@ -101,18 +102,18 @@ def test_rows_cover_stages_baselines_and_blends(lowdose, tmp_path):
     options = ["--baseline", "bm3d", "--sigma", 45, "--baseline", "wnnm", "--disc-slices", 0]
     run = lowdose("evaluate", "--low", "low", "--full", "full", *options, "--json", "r.json")
     rows = json.loads((tmp_path / "r.json").read_text())["rows"]
-    assert [(row["stages"], row["blend"]) for row in rows[1:5]] == [
-        (1, 1),
-        (1, 0.7),
-        (2, 1),
-        (2, 0.7),
-    ]
-    assert [row["method"] for row in [rows[0], *rows[5::2]]] == [
-        *("low-dose", "bm3d, σ = 8% of range", "bm3d, σ = 45 HU"),
+    stages = keras_lowdose.Denoiser().stages
+    of_model, of_baselines = rows[1 : 1 + 2 * stages], rows[1 + 2 * stages :]
+    expected = list(product(range(1, stages + 1), (1, 0.7)))
+    assert [(row["stages"], row["blend"]) for row in of_model] == expected
+    assert [row["method"] for row in of_baselines[::2]] == [
+        *("bm3d, σ = 8% of range", "bm3d, σ = 45 HU"),
         *("wnnm, σ = 4% of range", "wnnm, σ = 45 HU"),
     ]
-    assert min(rows[at]["psnr_db"] for at in (3, 7, 11)) > rows[0]["psnr_db"] + 1
-    assert f"{rows[3]['psnr_db']:.2f}" in run.out and "4095 HU" in run.out
+    low_dose, model, *others = (row for row in rows if row["headline"])
+    assert (low_dose["method"], model, len(others)) == ("low-dose", of_model[-1], 2)
+    assert min(row["psnr_db"] for row in (model, *others)) > low_dose["psnr_db"] + 1
+    assert f"{model['psnr_db']:.2f}" in run.out and "4095 HU" in run.out
 
 
 def test_missing_bm3d_gets_one_line(lowdose, trees, monkeypatch):
@@ -146,3 +147,94 @@ def test_swapped_doses_are_refused_though_the_first_slice_is_air(dose):
     assert keras_lowdose.evaluate(low, full, models=[])["rows"]
     with pytest.raises(keras_lowdose.InputError, match="Swap"):
         keras_lowdose.evaluate(full, low, models=[])
+
+
+def soften(hu):
+    return ndimage.gaussian_filter(hu, 2)
+
+
+def test_window_psnr_agrees_with_scikit_image():
+    low, full = noisy_pair()[:, 0]
+    clipped = [image.clip(-160, 240) for image in (full, low)]
+    expected = metrics.peak_signal_noise_ratio(*clipped, data_range=400)
+    assert window_psnr_db(low, full) == pytest.approx(expected)
+
+
+def test_another_tools_blurred_files_score_as_the_same_function_does(lowdose, trees, tmp_path):
+    (tmp_path / "theirs").mkdir()
+    for scan in trees[0].iterdir():
+        softened = np.stack([soften(image) for image in hu_of(scan)])
+        axial_image(softened).to_filename(tmp_path / "theirs" / f"{scan.name}.nii.gz")
+    pair = ["--low", trees[0], "--full", trees[1]]
+    lowdose("evaluate", *pair, "--result", "a blur=theirs", "--json", "r.json")
+    rows = {row["method"]: row for row in json.loads((tmp_path / "r.json").read_text())["rows"]}
+    _, own, blended = keras_lowdose.evaluate(*trees, models=soften).rows
+    assert (own.method, own.headline, blended.headline) == ("soften", True, False)
+    assert rows["a blur"]["per_slice"]["psnr_db"] == pytest.approx(own.per_slice["psnr_db"])
+
+    (tmp_path / "theirs" / "P1.nii.gz").unlink()
+    assert lowdose("evaluate", *pair, "--result", "x=theirs").refused("no result", "P1")
+    assert lowdose("evaluate", *pair, "--result", "theirs").refused("NAME=PATH")
+    assert lowdose("evaluate", *pair, "--result", f"low-dose={trees[0]}").refused("taken")
+
+
+def test_renamed_results_are_found_by_position_and_moved_ones_are_refused(tmp_path):
+    for number, (side, scan) in product((1, 2), enumerate(("low", "full"))):
+        hu = noisy_pair(seed=number)[side]
+        write_series(tmp_path / scan / f"P{number}", hu, heights=[30 * number])
+    for number in (1, 2):
+        full = noisy_pair(seed=number)[1]
+        write_series(tmp_path / "out" / f"x{3 - number}", full + number, heights=[30 * number])
+    scans = tmp_path / "low", tmp_path / "full"
+    row = keras_lowdose.evaluate(*scans, models=[], results={"x": tmp_path / "out"}).rows[1]
+    assert [scan.rmse_hu for scan in row.per_scan] == [1, 2]
+    wrong_order = {"x": [tmp_path / "out/x1", tmp_path / "out/x2"]}
+    with pytest.raises(keras_lowdose.InputError, match=r"30\.00 mm apart"):
+        keras_lowdose.evaluate(*scans, models=[], results=wrong_order)
+
+
+def test_a_result_cannot_hide_its_errors_as_padding_or_nan():
+    low, full = noisy_pair()
+    result = full.copy()
+    result[0, 32, 36] -= 3000
+    row = keras_lowdose.evaluate(low, full, models=[], results={"x": result}).rows[1]
+    assert row.rmse_hu == pytest.approx(3000 / np.sqrt(result.size))
+    result[0, 32, 36] = np.nan
+    with pytest.raises(keras_lowdose.InputError, match="NaN"):
+        keras_lowdose.evaluate(low, full, models=[], results={"x": result})
+    with pytest.raises(keras_lowdose.InputError, match=r"must return HU, \(64, 72\)"):
+        keras_lowdose.evaluate(low, full, models={"cut": lambda hu: hu[1:]})
+
+
+def test_keras_model_scores_as_its_folder_does():
+    models = {"keras": keras_lowdose.load_model(), "folder": "shipped"}
+    result = keras_lowdose.evaluate(*noisy_pair(), models=models, disc_slices=0)
+    _, keras, folder = (row for row in result.rows if row.headline)
+    assert (keras.method, folder.blend) == ("keras, blend 0.7", 0.7)
+    assert keras.psnr_db == pytest.approx(folder.psnr_db, abs=0.01)
+
+
+def test_noise_of_the_full_dose_and_of_each_scan():
+    low, full = noisy_pair(2, (160, 160))
+    noisier = full + 2 * (low - full)
+    result = keras_lowdose.evaluate([low, noisier], [full, full], models=[], disc_slices=0)
+    assert result.full_dose_noise_hu == pytest.approx(13, rel=0.03)
+    expected = [np.hypot(13, 23), np.hypot(13, 46)]
+    assert [scan.noise_hu for scan in result.rows[0].per_scan] == pytest.approx(expected, rel=0.03)
+    assert "full-dose" in str(result) and "<table" in result._repr_html_()
+
+
+def test_baseline_is_tuned_to_its_best_sigma_and_blend(monkeypatch):
+    def stand_in(hu, sigma_hu, extent_hu):
+        return hu + 2 * (full[0] - hu) * np.exp(-(np.log(sigma_hu / 60) ** 2)) + (sigma_hu - 60) / 4
+
+    low, full = noisy_pair()
+    monkeypatch.setattr(baselines, "wnnm", stand_in)
+    result = keras_lowdose.evaluate(low, full, models=[], baselines=["wnnm"], disc_slices=0)
+    _, best = (row for row in result.rows if row.headline)
+    assert best.method == "wnnm, best σ and blend"
+    assert best.per_scan[0].setting == pytest.approx({"sigma_hu": 60, "blend": 0.5}, rel=0.1)
+
+
+def test_without_a_twin_evaluate_points_to_study(lowdose, trees):
+    assert lowdose("evaluate", "--low", trees[0]).refused("--full", "lowdose study")

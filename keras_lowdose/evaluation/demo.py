@@ -1,13 +1,15 @@
 """A synthetic low-dose abdomen, and the main job run on it."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
 
 from ..core.progress import Progress, silent
+from ..core.results import Result
 from ..core.staging import claim
-from ..core.types import Array
+from ..core.types import Array, StrPath
 from ..inference.files import denoise_files
 from ..scans.array_series import ASSUMED_PIXEL_MM, ArraySeries
 from ..scans.discover import Found
@@ -17,8 +19,10 @@ from ..scans.series import Derivation, Slice
 from ..simulation.dose import Calibration
 from ..simulation.phantoms import ellipse, paint
 from .metrics import rmse_hu
+from .viewer import view
 
 _SIDE, _SLICES = 512, 3
+_VIEWER = "viewer.html"
 # HU, centre (row, column), radii (row, column), angle: all in pixels and radians.
 _ANATOMY = [
     (20, (256, 256), (168, 226), 0),  # skin
@@ -68,10 +72,17 @@ def sample_pair(seed: int = 0) -> tuple[Array, Array]:
     return np.maximum(clean + noise, -1024), clean
 
 
-def run_demo(
-    out: Path, *, overwrite: bool = False, progress: Progress = silent
-) -> tuple[float, float]:
-    """Write the sample, its result and a picture. Returns the RMS error before and after."""
+@dataclass(frozen=True)
+class Demo(Result):
+    """The sample's RMS error before and after denoising, and the page that shows both."""
+
+    before_hu: float
+    after_hu: float
+    viewer: Path
+
+
+def run_demo(out: StrPath, *, overwrite: bool = False, progress: Progress = silent) -> Demo:
+    """`lowdose demo`: write the sample, its result, a picture and a viewer page."""
     noisy, clean = map(np.stack, zip(*map(sample_pair, range(_SLICES)), strict=True))
     sample = ArraySeries([Slice(image, np.zeros(image.shape, bool)) for image in noisy], "sample")
     made = Derivation("synthetic quarter dose", "A synthetic phantom from keras-lowdose.")
@@ -80,4 +91,6 @@ def run_demo(
         write_all(Found([sample], []), draft / "low_dose", lambda _: noisy, made)
         picture = draft / "before_after.png"
         denoise_files(draft / "low_dose", draft / "denoised", preview=picture, progress=progress)
-        return rmse_hu(noisy, clean), rmse_hu(read(draft / "denoised").values, clean)
+        view(draft / "low_dose", draft / "denoised", draft / _VIEWER, progress=progress)
+        denoised = read(draft / "denoised").values
+    return Demo(rmse_hu(noisy, clean), rmse_hu(denoised, clean), Path(out) / _VIEWER)

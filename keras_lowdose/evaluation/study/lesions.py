@@ -13,7 +13,7 @@ from .observers import eye_template, hotelling_channels
 
 TISSUES = ("soft tissue", "lung")
 DIAMETERS_MM = (3, 5, 8)
-CONTRASTS_HU = np.array([[-30, -15, -10], [50, 30, 20]])
+CONTRASTS_HU = np.array([[-30, -15, -10], [30, 15, 10]])
 """[tissue, diameter]. Each is near the limit of what can be seen, where dose matters most."""
 PITCH_MM = 20.0
 """Between sites: one lesion stays outside the next one's window."""

@@ -1,15 +1,15 @@
 """A study as one HTML page."""
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import product
 
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
 from ...scans.preview import grey
 from ..page import fill, new_figure, png_uri, with_legend
-from .lesions import DIAMETERS_MM
-from .results import Study
+from .lesions import DIAMETERS_MM, TISSUES
+from .results import OBSERVERS, Study
 from .trial import INPUT, MODEL, Trial
 from .verdict import AS_WELL
 
@@ -18,21 +18,23 @@ _EXAMPLE_HALF_WINDOW_HU = 75
 
 def render(study: Study, trials: Sequence[Trial]) -> str:
     *tables, _ = study.tables()  # the page sets the verdict in its own type
+    checked = {one.tissue for one in study.rows[0].lesions if one.cho_between_sites}
     tables += [
         study.lesion_table(
-            f"d' in {sampling.tissue}: Hotelling observer, between sites",
-            "The spread is taken between sites, so anatomy counts as noise. On a uniform phantom "
-            "this checks the simulated noise: it should agree with the figures above.",
-            sampling.tissue,
+            f"d' in {tissue}: Hotelling observer, between sites",
+            "A check that takes the spread between sites, so anatomy counts as noise. On a uniform "
+            "phantom it should be near the figures above; it uses only sites far from any edge.",
+            tissue,
             lambda lesion: lesion.cho_between_sites,
         )
-        for sampling in study.sampling
+        for tissue in TISSUES
+        if tissue in checked
     ]
     plots = [
-        (f"Detectability in {s.tissue}: Hotelling observer", _against_dose(study, s.tissue))
-        for s in study.sampling
+        (f"Detectability in {one.tissue}, against the original", _against_dose(study, one.tissue))
+        for one in study.sampling
     ]
-    plots.append(("Noise power, and the model's transfer function", _curves(study)))
+    plots += [("Noise power spectrum", _spectra(study)), ("The model's TTF", _transfers(study))]
     return fill(
         "study.html.jinja",
         study=study,
@@ -49,36 +51,48 @@ def _against_dose(study: Study, tissue: str) -> str:
     figure = new_figure()
     places = [at for at, lesion in enumerate(study.rows[0].lesions) if lesion.tissue == tissue]
     for axes, at in zip(figure.subplots(1, len(places)), places, strict=True):
-        for method, style in ((INPUT, "o--"), (MODEL, "s-")):
+        for method, observer in product((INPUT, MODEL), OBSERVERS):
             rows = [row for row in study.rows if row.method == method]
-            doses, scores = [r.dose for r in rows], [r.lesions[at].cho.d_prime for r in rows]
-            axes.plot(doses, [score.value for score in scores], style, label=method)
-            axes.fill_between(doses, [s.low for s in scores], [s.high for s in scores], alpha=0.2)
-        original = study.rows[0].lesions[at]
-        level = AS_WELL * original.cho.d_prime.value
-        axes.axhline(level, color="0.3", linewidth=1, label=f"{AS_WELL:.0%} of the original")
-        axes.set(title=original.name, xlabel="dose", ylabel="d'", xlim=(0, 1.05), ylim=(0, None))
+            doses = [row.dose for row in rows]
+            ratios = [row.lesions[at][observer].over_original for row in rows]
+            colour = f"C{list(OBSERVERS).index(observer)}"
+            line, label = "o--" if method == INPUT else "s-", f"{method}, {OBSERVERS[observer]}"
+            axes.plot(doses, [ratio.value for ratio in ratios], line, color=colour, label=label)
+            lows, highs = [ratio.low for ratio in ratios], [ratio.high for ratio in ratios]
+            axes.fill_between(doses, lows, highs, color=colour, alpha=0.15, linewidth=0)
+        axes.axhline(AS_WELL, color="0.3", linewidth=1, label="as good as the original")
+        axes.set(title=study.rows[0].lesions[at].name, xlim=(0, 1.05), ylim=(0, None))
+        axes.set(xlabel="dose", ylabel="d' over the original's")
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     return with_legend(figure)
 
 
-def _curves(study: Study) -> str:
+def _spectra(study: Study) -> str:
     figure = new_figure()
-    spectra, *edges = figure.subplots(1, 1 + len(study.rows[0].ttf))
-    for place, row in enumerate(study.rows):
-        style: dict[str, Any] = {"color": f"C{place // 2}", "ls": "-" if place % 2 else "--"}
-        spectra.plot(row.nps.per_mm, row.nps.hu2_mm2, label=row.name, **style)
-        for axes, ttf in zip(edges, row.ttf, strict=True):
-            axes.set(title=f"TTF at {ttf.contrast_hu:g} HU", xlabel="cycles per mm", ylim=(0, 1.2))
-            if row.method == MODEL:
-                axes.plot(ttf.per_mm, ttf.share, **style)
-    spectra.set(title="NPS", xlabel="cycles per mm", ylabel="HU² mm²", ylim=(0, None))
+    titles = {"nps": "In the image, with its anatomy", "twin_nps": "Between simulated twins"}
+    for axes, (key, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
+        for place, row in enumerate(study.rows):
+            line = f"C{place // 2 % 10}{'--' if row.method == INPUT else '-'}"
+            axes.plot(row[key].per_mm, row[key].hu2_mm2, line, label=row.name)
+        axes.set(title=title, xlabel="cycles per mm", ylabel="HU² mm²")
+    axes.set_ylim(bottom=0)
+    return with_legend(figure)
+
+
+def _transfers(study: Study) -> str:
+    figure = new_figure()
+    panels = figure.subplots(1, len(study.rows[0].ttf))
+    for row in (row for row in study.rows if row.method == MODEL):
+        for axes, ttf in zip(panels, row.ttf, strict=True):
+            axes.plot(ttf.per_mm, ttf.share, label=row.name)
+            axes.set(title=f"Edge of {ttf.contrast_hu:g} HU", xlabel="cycles per mm", ylim=(0, 1.2))
     return with_legend(figure)
 
 
 def _examples(study: Study, trials: Sequence[Trial]) -> list[tuple[str, str]]:
-    """Each row's name and its lesions, one above the other, from the trial richest in tissue."""
-    trial = max(trials, key=lambda trial: np.count_nonzero(trial.tissues == 0))
+    """Each row's name and its lesions, one above the other, at the plainest site of all."""
+    shown = {trial: trial.readings[1.0, INPUT].example_hu for trial in trials if trial.tissues.size}
+    trial = min(shown, key=lambda trial: shown[trial].std())
     strips = [np.vstack(list(trial.readings[r.dose, r.method].example_hu)) for r in study.rows]
     level_hu = float(np.median(strips[0]))
     window_hu = (level_hu - _EXAMPLE_HALF_WINDOW_HU, level_hu + _EXAMPLE_HALF_WINDOW_HU)

@@ -9,6 +9,9 @@ from ..physics import Spectrum
 from ..results import number
 from .intervals import Estimate
 
+OBSERVERS = {"cho": "Hotelling", "npwe": "eye filter"}
+"""The field of a `Lesion`, and the name that users read."""
+
 
 @dataclass(frozen=True)
 class Detection(Result):
@@ -55,10 +58,13 @@ class Row(Result):
     d_prime: float
     d_prime_low: float
     d_prime_high: float
+    twin_noise_hu: float
+    """Unlike `noise_hu`, it holds no anatomy, and rests on the simulated noise."""
     nps_mean_per_mm: float | None
     lesions: list[Lesion]
     ttf: list[Transfer]
     nps: Spectrum
+    twin_nps: Spectrum
 
     @property
     def name(self) -> str:
@@ -113,15 +119,17 @@ class Study(Result):
             never = ttf.per_mm and ttf.ttf50_per_mm is None
             return f">{ttf.per_mm[-1]:.2f}" if never else number(ttf.ttf50_per_mm, ".2f")
 
+        def noise(row: Row) -> list[str]:
+            levels = (f"{hu:.1f}" for hu in (row.noise_hu, row.twin_noise_hu))
+            return [*levels, number(row.nps_mean_per_mm, ".3f")]
+
         edges = [f"TTF50 at {ttf.contrast_hu:g} HU" for ttf in self.rows[0].ttf]
         return Table(
             f"{self.model}, blend {self.blend:g}, {self.slices} slice(s), {self.scans} scan(s)",
-            "Noise is that of flat tissue. NPS is its mean frequency; NPS and TTF50 in cycles/mm.",
-            ["", "noise HU", "NPS", *edges],
-            [
-                [r.name, f"{r.noise_hu:.1f}", number(r.nps_mean_per_mm, ".3f"), *map(half, r.ttf)]
-                for r in self.rows
-            ],
+            "Noise is read in flat tissue: in the image, with some anatomy, and between "
+            "simulated twins. NPS is the image's mean frequency, in cycles/mm like TTF50.",
+            ["", "noise HU", "of twins", "NPS", *edges],
+            [[row.name, *noise(row), *map(half, row.ttf)] for row in self.rows],
         )
 
     def _hotelling_table(self, sampling: Sampling) -> Table:

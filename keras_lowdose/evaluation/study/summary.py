@@ -11,7 +11,7 @@ from .intervals import Estimate, group_sites
 from .lesions import CHANNELS, CONTRAST, CONTRASTS_HU, DIAMETERS_MM, EYE, PITCH_MM, TISSUES
 from .observers import d_primes
 from .results import Detection, Lesion, Row, Sampling, Transfer
-from .trial import EDGE_CONTRASTS_HU, INPUT, Arm, Trial
+from .trial import EDGE_CONTRASTS_HU, INPUT, Arm, Blocks, Trial
 
 FEWEST_SITES = 40
 _ORIGINAL = (1.0, INPUT)
@@ -61,7 +61,7 @@ def usable_tissues(trials: Sequence[Trial], slabs: Sequence[tuple[int, int]]) ->
         for place in range(len(TISSUES))
         if (sites := Sites.of(tissues == place, places))
     ]
-    has_noise_blocks = any(trial.readings[_ORIGINAL].block_sd_hu.size for trial in trials)
+    has_noise_blocks = any(trial.readings[_ORIGINAL].image.sd_hu.size for trial in trials)
     return usable if has_noise_blocks and usable and usable[0].place == 0 else []
 
 
@@ -76,25 +76,33 @@ def rows_of(trials: Sequence[Trial], usable: Sequence[Tissue]) -> list[Row]:
         readings = [trial.readings[dose, method] for trial in trials]
         lesions = list(map(_lesion, tasks, own, scores[_ORIGINAL], scores[dose, INPUT]))
         headline = lesions[len(DIAMETERS_MM) // 2].cho.d_prime
-        block_sd_hu = np.concatenate([reading.block_sd_hu for reading in readings])
-        # It is NaN above the Nyquist frequency of the coarsest scan.
-        spectrum = np.sum([reading.power_sum for reading in readings], axis=0) / len(block_sd_hu)
+        noise_hu, spectrum = _noise([reading.image for reading in readings])
+        twin_noise_hu, twin_spectrum = _noise([reading.twin_noise for reading in readings])
         edges = zip(EDGE_CONTRASTS_HU, zip(*(r.edges for r in readings), strict=True), strict=True)
         rows.append(
             Row(
                 dose=dose,
                 method=method,
-                noise_hu=float(np.median(block_sd_hu)),
+                noise_hu=noise_hu,
+                twin_noise_hu=twin_noise_hu,
                 d_prime=headline.value,
                 d_prime_low=headline.low,
                 d_prime_high=headline.high,
                 nps=physics.Spectrum.of(spectrum),
+                twin_nps=physics.Spectrum.of(twin_spectrum),
                 nps_mean_per_mm=physics.mean_frequency(spectrum),
                 ttf=[_transfer(hu, np.hstack(samples), nyquist) for hu, samples in edges],
                 lesions=lesions,
             )
         )
     return rows
+
+
+def _noise(of_trials: Sequence[Blocks]) -> tuple[float, Array]:
+    """The median SD, and the mean spectrum: NaN above the coarsest scan's Nyquist frequency."""
+    sd_hu = np.concatenate([blocks.sd_hu for blocks in of_trials])
+    power_sum = np.sum([blocks.power_sum for blocks in of_trials], axis=0)
+    return float(np.median(sd_hu)), power_sum / len(sd_hu)
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,6 +32,14 @@ Arm = tuple[float, str]
 
 
 @dataclass(frozen=True, eq=False)
+class Blocks:
+    """Each flat block's standard deviation, and the sum of their spectra at `FREQUENCIES`."""
+
+    sd_hu: Array
+    power_sum: Array
+
+
+@dataclass(frozen=True, eq=False)
 class Reading:
     """What one arm showed in one trial."""
 
@@ -39,14 +47,13 @@ class Reading:
     """[site, diameter, lesion absent or present, twin, output of the window's templates]."""
     noise_scale: float
     """Takes a difference between twins to the whole noise."""
-    block_sd_hu: Array
-    """[block]."""
-    power_sum: Array
-    """The sum of the blocks' spectra, at `FREQUENCIES`."""
+    image: Blocks
+    twin_noise: Blocks
+    """The same blocks in the scaled difference between the twins."""
     edges: list[Array]
     """For each of `EDGE_CONTRASTS_HU`, as from `Disc.edge_samples`."""
     example_hu: Array
-    """[diameter, row, column]: the roomiest site with each lesion, or empty."""
+    """[diameter, row, column]: the plainest site with each lesion, or empty."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +113,8 @@ class Bench:
                 readings[dose, name] = Reading(
                     outputs,
                     noise_scale,
-                    *self._noise(clear[0]),
+                    self._blocks(clear[0]),
+                    self._blocks((clear[1] - clear[0]) * noise_scale),
                     self._edges(method, twins[0], clear[0], edge_sites, edge_kinds),
                     example,
                 )
@@ -139,6 +147,7 @@ class Bench:
     ) -> tuple[Array, Array]:
         """`Reading.outputs` and `Reading.example_hu`."""
         window, outputs, example = self._window, [], []
+        plainest = window.cut(self._seen, sites).std(axis=(1, 2)).argsort()[:1]
         for size, (lesion, templates) in enumerate(
             zip(window.lesions, window.templates, strict=True)
         ):
@@ -147,18 +156,14 @@ class Bench:
             marked = [method(twin + signal) for twin in twins] if len(sites) else clear
             cuts = np.array([[window.cut(hu, sites) for hu in case] for case in (clear, marked)])
             outputs.append(np.tensordot(cuts, templates, axes=([3, 4], [1, 2])))
-            example.append(cuts[1, 0, self._roomiest(sites)])
+            example.append(cuts[1, 0, plainest])
         return np.moveaxis(np.array(outputs), 3, 0), np.concatenate(example)
 
-    def _noise(self, hu: Image) -> tuple[Array, Array]:
-        """`Reading.block_sd_hu` and `Reading.power_sum`."""
+    def _blocks(self, hu: Image) -> Blocks:
         if not self._flat_boxes:
-            return np.empty(0), np.zeros(len(FREQUENCIES))
+            return Blocks(np.empty(0), np.zeros(len(FREQUENCIES)))
         blocks = np.array([hu[box] for box in self._flat_boxes])
-        return blocks.std(axis=(1, 2)), block_spectra(blocks, self._spacing_mm).sum(axis=0)
-
-    def _roomiest(self, sites: Array) -> Array:
-        return np.argsort(self._room_mm[0, sites[:, 0], sites[:, 1]])[-1:]
+        return Blocks(blocks.std(axis=(1, 2)), block_spectra(blocks, self._spacing_mm).sum(axis=0))
 
     def _edges(
         self, method: Callable[[Image], Image], hu: Image, clear: Image, sites: Array, kinds: Array

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from .intervals import Estimate
 from .lesions import TISSUES
-from .results import Row, Verdict, percent
+from .results import OBSERVERS, Row, Verdict, percent
 from .trial import INPUT, MODEL
 
 AS_WELL = 0.95
@@ -40,9 +40,9 @@ def judge(rows: Sequence[Row]) -> Verdict:
 def _ratios(row: Row) -> list[tuple[Estimate, str]]:
     """Each d' over the original's, with the name of its lesion and observer."""
     return [
-        (detection.over_original, f"{lesion.diameter_mm:g} mm in {lesion.tissue}, {observer}")
+        (lesion[key].over_original, f"{lesion.diameter_mm:g} mm in {lesion.tissue}, {observer}")
         for lesion in row.lesions
-        for observer, detection in (("Hotelling", lesion.cho), ("eye filter", lesion.npwe))
+        for key, observer in OBSERVERS.items()
     ]
 
 
