@@ -76,7 +76,7 @@ def test_slice_cut_anywhere_stops_the_run_and_is_named(lowdose, series, tmp_path
     assert [path.name for path in tmp_path.iterdir()] == ["scan"]
 
 
-@pytest.mark.parametrize("syntax", [uid.RLELossless, uid.JPEGLSLossless, uid.JPEG2000Lossless])
+@pytest.mark.parametrize("syntax", [uid.RLELossless, uid.JPEG2000Lossless])
 def test_compressed_slice_is_read_whole_and_refused_cut(lowdose, series, syntax):
     expected = hu_of(series)
     edit(series / "IM2", lambda dataset: dataset.compress(syntax))

@@ -161,8 +161,8 @@ ENCODERS = {
 @pytest.mark.parametrize("syntax", ENCODERS)
 def test_frame_with_trailing_padding_is_whole_and_a_cut_one_is_not(tmp_path, syntax, padding):
     hu = noisy_pair()[0]
-    dataset = dicom_slice(stored := (hu[0] + 1024).astype("<u2"))
-    stream = bytes(ENCODERS[syntax](stored))
+    dataset = dicom_slice(stored := hu[0].astype("<i2"), RescaleIntercept=0)
+    stream = bytes(ENCODERS[syntax](stored.view("<u2")))
     dataset.PixelData = encapsulate([stream + padding])
     np.testing.assert_array_equal(
         keras_lowdose.read(save(dataset, tmp_path / "1", syntax)).values, hu

@@ -138,7 +138,9 @@ def test_stacks_split_by_orientation(lowdose, tmp_path):
 def test_missing_slice_is_named_by_its_neighbours(lowdose, tmp_path):
     for level in (0, 1, 3, 4):
         save(image(0, level), tmp_path / f"in/IM{level}")
-    assert lowdose("denoise", "in", "out.nii").refused("IM1 and", "IM3 lie", "1 slice(s) were")
+    assert lowdose("denoise", "in", "out.nii").refused("1 slice(s) seem", "IM1 and", "IM3.")
+    run = lowdose("denoise", "in", "out")
+    assert run.code == 0 and "missing, the first between" in run.out + run.err
 
 
 def test_extra_slice_is_refused_where_nothing_says_which_it_is(tmp_path):

@@ -72,7 +72,7 @@ def series_among(
     dicom, results = _without_results(group_series(instances, root), mixed)
     skipped += [(f.name, "denoised already") for series in results for f in series.files]
     if dicom and not mixed:
-        among = "among DICOM: name it on its own"
+        among = "among DICOM: name it on its own, or pass `mirror=True`"
         skipped += [(str(path), f"{format_name(path.name)} {among}") for path in headers]
         return Found([*dicom], skipped)
     volumes = [open_volume(path, root, file.relative) for path, file in headers.items()]

@@ -1,5 +1,6 @@
 """Whole scans in and out, and the streams of slices that commands write."""
 
+import logging
 from collections.abc import Callable, Iterable
 from itertools import count
 from pathlib import Path
@@ -10,7 +11,7 @@ from ..core.suffixes import check_folder_name
 from ..core.types import Array, StrPath
 from .dicom.create import check_can_be_ct, write_ct
 from .dicom.series import DicomSeries
-from .dicom.volume import check_one_grid
+from .dicom.volume import check_one_grid, oddities
 from .dicom.write import write_derived
 from .discover import Found, as_volumes, find_series, only_series
 from .formats import NIFTI_SUFFIXES, companions, is_volume_name, volume_suffix
@@ -18,6 +19,8 @@ from .itk_header import is_plain_name
 from .series import Derivation, Scan, Series
 from .volume_file import VolumeFile
 from .voxels import affine_of, gather_voxels
+
+log = logging.getLogger(__name__)
 
 
 def read(path: StrPath, *, part: str | None = None) -> Scan:
@@ -76,9 +79,16 @@ def fit_to_output(found: Found, out: Path) -> Found:
 def claim_scans(outputs: Outputs, found: Found, out: Path, beside: Iterable[str] = ()) -> Path:
     """The draft for `write_all`. Whatever could not be written is refused now, before the work."""
     _check_format(found, out)
-    if not _is_file_name(out):
-        return outputs.folder(out)
-    return outputs.file(out, beside=[*beside, *(path.name for path in companions(out))])
+    if _is_file_name(out):
+        draft = outputs.file(out, beside=[*beside, *(path.name for path in companions(out))])
+    else:
+        draft = outputs.folder(out)
+    for series in found.series:
+        if series.is_denoised:
+            log.info("%s has been denoised before.", series.name)
+        for note in oddities(series) if isinstance(series, DicomSeries) else []:
+            log.info("%s", note)
+    return draft
 
 
 def write_all(

@@ -3,12 +3,11 @@
 import numpy as np
 
 from ...core.errors import InputError
+from ...core.types import Array
 from ..geometry import TOLERANCE_MM
 from .frames import Frame
 from .series import DicomSeries
 from .stacks import Stack, by_grid, levels_of
-
-WRITE_AS_DICOM = "Copy the series again, or write it as DICOM (OUT a folder)."
 
 
 def without_strays(series: DicomSeries) -> tuple[DicomSeries, list[tuple[str, str]]]:
@@ -40,24 +39,54 @@ def check_one_grid(series: DicomSeries) -> None:
             f"{series.name} has slices of {len(grids)} orientations or sizes ({'; '.join(kinds)}), "
             "so it is not one volume. Write it as DICOM (OUT a folder)."
         )
-    raise InputError(f"{series.name} is not one volume: {_mismatch(stacks)}. {WRITE_AS_DICOM}")
+    raise InputError(
+        f"{series.name} is not one volume: {_mismatch(stacks)}. Copy the series again, or write "
+        "it as DICOM (OUT a folder)."
+    )
 
 
 def unevenness(stack: Stack) -> str:
     """Why no single step leads from each slice of a stack to the next."""
     if not stack[0].has_geometry:
         return f"has no position or orientation in {stack[0].name}"
+    steps_mm, usual_mm = _steps_mm(stack)
+    worst = int(np.linalg.norm(steps_mm - usual_mm, axis=1).argmax())
+    found, usual = np.linalg.norm([steps_mm[worst], usual_mm], axis=1)
+    return "is unevenly spaced: " + (
+        _gap(stack)
+        or f"{stack[worst].name} and {stack[worst + 1].name} lie {found:.4g} mm apart, and "
+        f"others {usual:.4g} mm"
+    )
+
+
+def oddities(series: DicomSeries) -> list[str]:
+    """The stray, doubled and missing slices of a series, which DICOM output leaves as they are."""
+    regular, strays = without_strays(series)
+    notes = [f"{name} is written with the rest ({why})." for name, why in strays[:3]]
+    gap = next(filter(None, map(_gap, regular.frame_stacks)), None)
+    return notes + ([f"{series.name}: {gap}."] if gap else [])
+
+
+def _steps_mm(stack: Stack) -> tuple[Array, Array]:
+    """The shift from each slice to the next, and the one of median length."""
     steps_mm = np.diff([frame.plane.origin_mm for frame in stack], axis=0)
-    lengths_mm = np.linalg.norm(steps_mm, axis=1)
-    usual = np.argsort(lengths_mm)[(len(lengths_mm) - 1) // 2]
-    worst = int(np.linalg.norm(steps_mm - steps_mm[usual], axis=1).argmax())
-    found_mm, usual_mm = lengths_mm[worst], lengths_mm[usual]
-    missing = round(found_mm / usual_mm) - 1
-    is_gap = missing > 0 and abs(found_mm - (missing + 1) * usual_mm) <= TOLERANCE_MM
+    by_length = np.argsort(np.linalg.norm(steps_mm, axis=1))
+    return steps_mm, steps_mm[by_length[(len(steps_mm) - 1) // 2]]
+
+
+def _gap(stack: Stack) -> str | None:
+    """Where a stack would be evenly spaced but for some missing slices, says where they are."""
+    if len(stack) < 3 or not stack[0].has_geometry:
+        return None
+    steps_mm, usual_mm = _steps_mm(stack)
+    counts = np.rint(steps_mm @ usual_mm / (usual_mm @ usual_mm)).astype(int)
+    is_on_grid = np.abs(steps_mm - np.outer(counts, usual_mm)).max() <= TOLERANCE_MM
+    if not is_on_grid or counts.max() < 2:
+        return None
+    first = int(np.argmax(counts > 1))
     return (
-        f"is unevenly spaced: {stack[worst].name} and {stack[worst + 1].name} lie "
-        f"{found_mm:.4g} mm apart and others {usual_mm:.4g} mm"
-        + (f", as if {missing} slice(s) were missing between them" if is_gap else "")
+        f"{np.sum(counts - 1)} slice(s) seem to be missing, the first between "
+        f"{stack[first].name} and {stack[first + 1].name}"
     )
 
 
@@ -72,6 +101,8 @@ def _why_stray(frame: Frame, volume: Stack) -> str:
 
 
 def _mismatch(stacks: list[Stack]) -> str:
+    if not stacks[0][0].has_geometry:
+        return "its echoes or parts differ in their number of slices"
     levels = levels_of([frame for stack in stacks for frame in stack])
     longest = max(stacks, key=len)
     for stack in stacks:
