@@ -1,26 +1,31 @@
-"""Error and speed of the exports in other runtimes: python runtimes.py FOLDER
+"""Error and speed of the exports in other runtimes: python runtimes.py [MODEL]
 
-FOLDER keeps the exports, the inputs and the Keras results, for serving/check.sh.
+build/runtimes keeps the exports, the inputs and the Keras results, for serving/check.sh.
 """
 
 import shutil
+import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 from common import DATA, ROOT, measure, print_machine
 
 import keras_lowdose
+from keras_lowdose.core.defaults import DEFAULT_BLEND
+
+WEB_EXAMPLE = ROOT / "docs/examples/web"
 
 
-def main(folder: Path) -> None:
+def main(model: str = "shipped") -> None:
     print_machine()
-    keras_lowdose.export.export(folder / "m.onnx")
-    keras_lowdose.export.export(folder / "served")
+    folder = ROOT / "build/runtimes"
+    shutil.rmtree(folder, ignore_errors=True)
+    keras_lowdose.export.export(folder / "m.onnx", model)
+    keras_lowdose.export.export(folder / "served", model)
     hu = keras_lowdose.read(DATA / "ct/L109_quarter_dose.zip").values[60:63, ..., None]
-    batches, model = [hu[:1], hu[:1, :511, :509], hu], keras_lowdose.load_model()
+    batches, cascade = [hu[:1], hu[:1, :511, :509], hu], keras_lowdose.load_model(model)
     inputs = [folder / f"in{index}.npy" for index in range(len(batches))]
-    expected = [0.7 * model(batch).numpy() + 0.3 * batch for batch in batches]
+    expected = [batch + DEFAULT_BLEND * (cascade(batch).numpy() - batch) for batch in batches]
     for path, batch, wanted in zip(inputs, batches, expected, strict=True):
         np.save(path, batch)
         np.save(path.with_suffix(".keras.npy"), wanted)
@@ -37,15 +42,16 @@ def main(folder: Path) -> None:
         show(
             runtime, [np.load(path.with_suffix(f".{runtime}.npy")) for path in inputs], cost.output
         )
-    if shutil.which("node"):
+    if shutil.which("npm"):
+        subprocess.run(["npm", "install", "--silent", "--prefix", WEB_EXAMPLE], check=True)
         results, costs, raw = [], [], folder / "slices.f32"
         for batch in batches:
             batch.tofile(raw)
-            script = ROOT / "docs/examples/web/denoise.mjs"
+            script = WEB_EXAMPLE / "denoise.mjs"
             costs.append(measure("node", script, folder / "m.onnx", raw, *batch.shape[1:3], raw))
             results.append(np.fromfile(raw, "f4"))
         show("onnxruntime-web", results, costs[0].output)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*sys.argv[1:])

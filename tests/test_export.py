@@ -1,11 +1,14 @@
 import json
 import os
+import resource
 import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
+import pydicom
 import pytest
 from builders import hu_of, noisy_pair, run
 
@@ -43,6 +46,25 @@ def test_runtime_without_our_code_agrees_with_keras(exported, runtime):
     run(sys.executable, ROOT / "benchmarks/consumer.py", runtime, model, *inputs)
     for path, wanted in zip(inputs, expected, strict=True):
         np.testing.assert_allclose(np.load(path.with_suffix(f".{runtime}.npy")), wanted, atol=0.05)
+
+
+@pytest.mark.parametrize("stem", ["m.", "served/1/assets.extra/"])
+def test_reference_finds_a_forgotten_intercept(exported, stem):
+    prefix = f"{exported[0]}/{stem}reference"
+    dataset = pydicom.dcmread(f"{prefix}.dcm")
+    stored = dataset.pixel_array[None, ..., None].astype(np.float32)
+    hu = stored * np.float32(dataset.RescaleSlope) + np.float32(dataset.RescaleIntercept)
+    np.testing.assert_array_equal(hu, np.load(f"{prefix}_input.npy"))
+    expected = np.fromfile(f"{prefix}_output.npy", "<f4", hu.size, offset=128).reshape(hu.shape)
+    session = onnxruntime.InferenceSession(exported[0] / "m.onnx")
+    right, wrong = (session.run(None, {"low_dose_hu": x})[0] - expected for x in (hu, stored))
+    assert np.abs(right).max() < 0.05 and np.abs(expected - hu).mean() > 3
+    assert np.median(wrong) == pytest.approx(1024, abs=5)
+
+
+def test_example_check_passes(exported):
+    done = run(sys.executable, ROOT / "docs/examples/check_onnx.py", exported[0] / "m.onnx")
+    assert done.stdout.count("is within") == 2
 
 
 def test_node_example_agrees_with_keras(exported):
@@ -84,7 +106,9 @@ def test_paper_networks_export_with_batch_norm_folded(tmp_path, name):
 
 
 def test_exported_file_is_not_blended_twice(lowdose, series, tmp_path):
-    assert lowdose("export", "m.onnx", "--blend", 0.5, "--stages", 1, "--size", "64x72").code == 0
+    options = "--blend", 0.5, "--stages", 1, "--size", "64x72"
+    assert lowdose("export", "m.onnx", "--model", "shipped", *options).code == 0
+    assert np.load(tmp_path / "m.reference_output.npy").shape == (1, 64, 72, 1)
     lowdose("denoise", series, "file", "--model", "m.onnx")
     lowdose("denoise", series, "folder", "--blend", 0.5, "--stages", 1)
     difference = np.abs(hu_of(tmp_path / "file") - hu_of(tmp_path / "folder"))
@@ -123,4 +147,27 @@ def test_export_that_fails_its_check_leaves_nothing(tiny_model, tmp_path, monkey
     monkeypatch.setattr(agreement, "TOLERANCE_HU", -1)
     with pytest.raises(InputError, match="differs from the Keras model"):
         export(tmp_path / out, tiny_model)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("out", "limit_bytes"), [("new/m.onnx", 2**10), ("new/served", 2**10), ("new/served", 2**20)]
+)
+def test_file_size_limit_gives_one_line_and_leaves_nothing(tiny_model, tmp_path, out, limit_bytes):
+    """The larger limit lets the weights through and stops the warm-up file."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit_bytes, limits[1]))
+    try:
+        with pytest.raises(InputError, match="file-size limit"):
+            export(tmp_path / out, tiny_model, stages=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "words", ["x.tflite", "x.zip", "x.keras --format onnx", "x.onnx --format savedmodel"]
+)
+def test_name_that_promises_another_format_is_refused(lowdose, tmp_path, words):
+    assert lowdose("export", *words.split()).refused(words.split()[0])
     assert not any(tmp_path.iterdir())

@@ -1,4 +1,4 @@
-"""Run by check.sh under TensorFlow 2.19, without our code: check.py FOLDER LOADER DICOM"""
+"""Run by check.sh under TensorFlow 2.19, without our code: check.py FOLDER LOADER"""
 
 import base64
 import json
@@ -15,8 +15,9 @@ from rest_client import request_body
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
-folder, loader, dicom = map(Path, sys.argv[1:])
+folder, loader = map(Path, sys.argv[1:])
 version = folder / "served/1"
+extras = version / "assets.extra"
 loaded = tf.saved_model.load(str(version), tags=["serve"])
 
 
@@ -58,18 +59,22 @@ for path in sorted(folder.glob("in?.npy")):
         wanted,
     )
 
-records = tf.data.TFRecordDataset(str(version / "assets.extra/tf_serving_warmup_requests"))
+records = tf.data.TFRecordDataset(str(extras / "tf_serving_warmup_requests"))
 floats, ints = (PredictionLog.FromString(record.numpy()).predict_log.request for record in records)
 wanted = in_python(tf.make_ndarray(floats.inputs["low_dose_hu"]))
 compare("warm-up, float", in_cpp(floats.model_spec.signature_name, floats.inputs), wanted)
 compare("warm-up, int16", in_cpp(ints.model_spec.signature_name, ints.inputs), wanted, 0.55)
 
-dataset = pydicom.dcmread(dicom)
+dataset = pydicom.dcmread(extras / "reference.dcm")
 hu = apply_modality_lut(dataset.pixel_array, dataset)
-wanted, request = in_python(hu[None, ..., None]), build_request(hu)
-compare("gRPC request", in_cpp(request.model_spec.signature_name, request.inputs), wanted)
+wanted, request = np.load(extras / "reference_output.npy"), build_request(hu)
+compare(
+    "reference, as a gRPC request",
+    in_cpp(request.model_spec.signature_name, request.inputs),
+    wanted,
+)
 body = json.loads(request_body(hu))
 (instance,) = body["instances"]
 instance["low_dose_bytes"] = base64.b64decode(instance["low_dose_bytes"]["b64"])
 tensors = {name: tf.make_tensor_proto([value]) for name, value in instance.items()}
-compare("REST body", in_cpp(body["signature_name"], tensors), wanted, 0.55)
+compare("reference, as a REST body", in_cpp(body["signature_name"], tensors), wanted, 0.55)

@@ -1,20 +1,24 @@
 #!/usr/bin/env bash
 # The SavedModel under TensorFlow 2.19: in Python, in saved_model_cli and in the C++ loader.
-# check.sh FOLDER SLICE.dcm, after `python benchmarks/runtimes.py FOLDER`.
-# Needs Linux and g++, and installs about 2 GB into $TOOLS.
+# Run it after benchmarks/runtimes.py, whose exports and inputs it takes from build/runtimes.
+# Needs Linux and g++, and the first time installs about 2 GB into $TOOLS, by default build/serving.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
-tools=${TOOLS:-$here/../../build/serving}
+build=$here/../../build
+tools=${TOOLS:-$build/serving}
 
-if [ ! -d "$tools/python" ]; then
+if [ ! -x "$tools/python/bin/saved_model_cli" ]; then
   python3 -m venv "$tools/python"
   "$tools/python/bin/pip" install -q 'tensorflow==2.19.*' 'tensorflow-serving-api==2.19.*' pydicom
 fi
 # TensorFlow's own wheel holds libtensorflow_cc and its headers.
 tf=$(echo "$tools"/python/lib/python3*/site-packages/tensorflow)
-g++ -std=c++17 -fPIC -DNDEBUG -w -I"$tf/include" "$here/run_saved_model.cc" \
-  -L"$tf" -Wl,-rpath,"$tf" -l:libtensorflow_cc.so.2 -l:libtensorflow_framework.so.2 \
-  -Wl,--allow-shlib-undefined -o "$tools/run_saved_model"
+if ! cmp -s "$here/run_saved_model.cc" "$tools/built.cc"; then
+  g++ -std=c++17 -fPIC -DNDEBUG -w -I"$tf/include" "$here/run_saved_model.cc" \
+    -L"$tf" -Wl,-rpath,"$tf" -l:libtensorflow_cc.so.2 -l:libtensorflow_framework.so.2 \
+    -Wl,--allow-shlib-undefined -o "$tools/run_saved_model"
+  cp "$here/run_saved_model.cc" "$tools/built.cc"
+fi
 
 TF_CPP_MIN_LOG_LEVEL=3 PYTHONPATH=$here/../../docs/examples \
-  "$tools/python/bin/python" "$here/check.py" "$1" "$tools/run_saved_model" "$2"
+  "$tools/python/bin/python" "$here/check.py" "$build/runtimes" "$tools/run_saved_model"

@@ -14,7 +14,7 @@ import numpy as np
 from ...core.types import Image
 
 _MOST_STEPS = 2**27
-"""Either side of zero, so that the differences fit 32 bits."""
+"""Either side of zero, so that the differences fit 31 bits."""
 
 
 @dataclass(frozen=True)

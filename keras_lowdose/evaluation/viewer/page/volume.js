@@ -25,20 +25,23 @@ async function inflate(base64) {
 
 /** One image as floats, row after row, with NaN where it has no value. */
 async function unpack(id, rows, columns) {
-  const element = await arrival(id);
-  const bytes = await inflate(element.textContent);
-  const lowest = Number(element.dataset.lowest);
-  const step = Number(element.dataset.step);
+  const { textContent, dataset } = await arrival(id);
+  const bytes = await inflate(textContent);
+  return decode(bytes, rows, columns, Number(dataset.lowest), Number(dataset.step));
+}
+
+function decode(bytes, rows, columns, lowest, step) {
   const count = rows * columns;
+  const zeros = new Uint8Array(count);
+  const [first, second, third, fourth] = [0, 1, 2, 3].map((plane) =>
+    plane * count < bytes.length ? bytes.subarray(plane * count) : zeros,
+  );
   const values = new Float32Array(count);
   const above = new Int32Array(columns);
   for (let row = 0, at = 0; row < rows; row++) {
     for (let column = 0, rise = 0; column < columns; column++, at++) {
-      let zigzag = 0;
-      for (let from = at, shift = 0; from < bytes.length; from += count, shift += 8) {
-        zigzag |= bytes[from] << shift;
-      }
-      rise += (zigzag >>> 1) ^ -(zigzag & 1);
+      const zigzag = first[at] | (second[at] << 8) | (third[at] << 16) | (fourth[at] << 24);
+      rise += (zigzag >> 1) ^ -(zigzag & 1);
       const code = (above[column] += rise);
       values[at] = code ? (code - 1 + lowest) * step : NaN;
     }
