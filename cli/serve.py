@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from ..node import limits
-from .options import Blend, Model, NoiseHu, Stages, Threads
+from .options import AssumeHu, Blend, Model, NoiseHu, Stages, Threads
 
 
 def _pem(help: str) -> object:
@@ -31,6 +31,7 @@ def command(
     blend: Blend = None,
     noise_hu: NoiseHu = None,
     stages: Stages = None,
+    assume_hu: AssumeHu = False,
     threads: Threads = None,
     description: Annotated[
         list[str] | None,
@@ -74,6 +75,7 @@ def command(
             blend=blend,
             stages=stages,
             noise_hu=noise_hu,
+            assume_hu=assume_hu,
             description=description or (),
             exclude=exclude or (),
             min_thickness_mm=min_thickness_mm,

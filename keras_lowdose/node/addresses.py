@@ -53,23 +53,8 @@ def listening_address(ae_title: str, bind: str, port: int, *, has_callers: bool)
             f"`bind=` needs an address of this machine, or 0.0.0.0 for all; got {bind!r}."
         ) from error
     host = str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
-    if not (_is_loopback(host) or has_callers):
+    if not (ipaddress.ip_address(host).is_loopback or has_callers):
         raise InputError(
             f"Other machines can reach {bind}. Name the AE title of each scanner with `allow=`."
         )
     return Peer(check_title(ae_title, "ae_title"), host, port)
-
-
-def check_not_own(pacs: Peer, own: Peer) -> None:
-    """The node drops its own results, so those that it sent to itself would be lost."""
-    is_here = pacs.host == own.host or (_is_loopback(pacs.host) and own.host in ("0.0.0.0", "::"))
-    is_here = is_here or (pacs.host == "localhost" and _is_loopback(own.host))
-    if is_here and pacs.port == own.port:
-        raise InputError(f"{pacs} is this node itself. Give `forward=` the address of the PACS.")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -14,6 +14,7 @@ from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.events import Event
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
+from ..scans.dicom.derive import IMPLEMENTATION_UID
 from . import limits
 from .addresses import Peer
 from .transport import application_entity, bound_connection, hang_up
@@ -84,6 +85,9 @@ class Pacs:
         except (OSError, UnicodeError) as error:
             raise Unreachable("its host name is not known") from error
         if association.is_established:
+            if association.acceptor.implementation_class_uid == IMPLEMENTATION_UID:
+                association.release()
+                raise Unreachable("it is a node like this one, which would drop the results")
             return association
         if association.rejected_contexts:
             raise Refused(f"it does not take {', '.join(one.name for one in sop_classes)}")

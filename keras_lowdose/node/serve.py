@@ -9,7 +9,7 @@ from ..core.errors import InputError
 from ..core.types import StrPath
 from ..inference.denoiser import Denoiser, Model
 from . import limits
-from .addresses import Peer, check_not_own, check_title, listening_address
+from .addresses import Peer, check_title, listening_address
 from .log import report
 from .pacs import Pacs
 from .receiver import Receiver
@@ -32,6 +32,7 @@ def serve(
     blend: float | None = None,
     stages: int | None = None,
     noise_hu: float | None = None,
+    assume_hu: bool = False,
     description: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
     min_thickness_mm: float | None = None,
@@ -60,7 +61,6 @@ def serve(
     callers = [check_title(title, "allow") for title in _several(allow)]
     own = listening_address(ae_title, bind, port, has_callers=bool(callers))
     destination = Peer.parse(forward)
-    check_not_own(destination, own)
     forward_tls = forwarding_context(forward_cert, forward_key, forward_ca)
     pacs = Pacs(destination, own.ae_title, forward_tls)
     tls = listening_context(tls_cert, tls_key, tls_ca)
@@ -71,7 +71,7 @@ def serve(
 
     stop = stop or threading.Event()
     store = Spool(Path(spool).absolute(), max_spool_gb * 1e9)
-    worker, sender = Worker(store, denoiser, selection, stop), Sender(store, pacs)
+    worker, sender = Worker(store, denoiser, selection, assume_hu, stop), Sender(store, pacs)
     with (
         closing(Receiver(store, own, callers, tls)) as receiver,
         store.opened(),

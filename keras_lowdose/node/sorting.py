@@ -21,6 +21,7 @@ _SERIES = ("StudyInstanceUID", "SeriesInstanceUID", "PatientID")
 _FOR_A_BLANK_SERIES_UID = ("SeriesNumber", "SeriesDescription", "ConvolutionKernel")
 # Some anonymisers give every image one UID, and the second must not replace the first.
 _IMAGE = ("SOPInstanceUID", "InstanceNumber", "ImagePositionPatient")
+_ACQUISITION = ("AcquisitionNumber", "AcquisitionTime", "ImageType")
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ def identify(stream: IO[bytes], sop_class: uid.UID, syntax: uid.UID, caller: str
         if not (header.get("SOPClassUID") or header.get("Rows")):
             raise InputError("The data set is not a DICOM object.")
         stand_ins = () if header.get("SeriesInstanceUID") else _FOR_A_BLANK_SERIES_UID
-        series_key, image_key = _digest(header, *_SERIES, *stand_ins), _digest(header, *_IMAGE)
+        series_key = _digest(header, *_SERIES, *stand_ins)
+        image_key = _digest(header, *_IMAGE, *_ACQUISITION)
         label, is_ours = label_of(header, caller), is_denoised(header)
     except Exception as error:  # pydicom raises many kinds on a damaged header
         if sop_class in CT_CLASSES:

@@ -29,6 +29,8 @@ FORMAT_VERSION = 1
 RECEIVED, DENOISED, ABOUT, CAUSE = "received", "denoised", "about.json", "cause.txt"
 _MARKER, _MARKER_DRAFT, _LOCK, _BEGUN = "spool.json", "spool.json.draft", "lock", "begun"
 _IN_AN_EMPTY_FOLDER = {_MARKER_DRAFT, _LOCK, "lost+found", ".DS_Store"}
+_RECOUNT_SECONDS = 5
+"""A full spool may wait for days, and counting it takes a noticeable part of a second."""
 
 
 class Spool:
@@ -41,7 +43,7 @@ class Spool:
         self.seen, self.scratch = root / "seen", root / "scratch"
         self._mutex = threading.RLock()
         self._last_image_at: dict[str, float] = {}
-        self._pruned_at = 0.0
+        self._pruned_at = self._counted_at = 0.0
         self._most_bytes = 0
         """Never less than the spool holds. Counted anew only when it would refuse something."""
 
@@ -87,13 +89,14 @@ class Spool:
 
         with self._mutex:
             if not fits():
-                self._most_bytes = _bytes_under(self.root)
+                self._count()
             return fits()
 
     def is_over_limit(self) -> bool:
         with self._mutex:
-            if self._most_bytes > self.max_bytes:
-                self._most_bytes = _bytes_under(self.root)
+            is_stale = time.monotonic() - self._counted_at > _RECOUNT_SECONDS
+            if is_stale and self._most_bytes > self.max_bytes:
+                self._count()
             return self._most_bytes > self.max_bytes
 
     def summary(self) -> str:
@@ -185,6 +188,9 @@ class Spool:
                 shutil.rmtree(path)
             path.unlink(missing_ok=True)
 
+    def _count(self) -> None:
+        self._most_bytes, self._counted_at = _bytes_under(self.root), time.monotonic()
+
     def _record(self, series: Path) -> Path:
         return self.seen / f"{series.name.rpartition('-')[2]}.json"
 
@@ -217,7 +223,7 @@ class Spool:
             durable.make_folder(area)
         for name in set(_names(self.queue)) & set(_names(self.outbox)):  # killed inside `publish`
             self.remove(self.queue / name)
-        self._most_bytes = _bytes_under(self.root)
+        self._count()
 
 
 def interruptions(series: Path) -> int:

@@ -8,6 +8,7 @@ import errno
 import socket
 import threading
 from contextlib import suppress
+from socketserver import BaseServer
 from typing import Any
 
 from pynetdicom import AE
@@ -52,7 +53,7 @@ def _receive(connection: socket.socket, count: int) -> bytearray:
         raise OSError(errno.EMSGSIZE, "The PDU is longer than was agreed")
     received = bytearray()
     while len(received) < count:
-        if _QUICK_ACK:  # DCMTK holds back the end of each message for our delayed ACK, 40 ms
+        if _QUICK_ACK:  # Nagle's algorithm holds a message's end back until our delayed ACK
             connection.setsockopt(socket.IPPROTO_TCP, _QUICK_ACK, True)
         if not (chunk := connection.recv(count - len(received))):
             break
@@ -100,8 +101,8 @@ class Server(ThreadedAssociationServer):
     def shutdown(self) -> None:
         """Stop `serve_forever` and drop every caller; what was not answered is sent again."""
         self._is_closed.set()
-        self.ae._servers.append(self)  # pynetdicom takes it off this list
-        super().shutdown()
+        BaseServer.shutdown(self)  # pynetdicom's own is only for servers that it has started
+        self.server_close()
         for connection in list(self._greeting):
             hang_up(connection)
         for association in self.active_associations:

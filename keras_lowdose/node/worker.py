@@ -36,8 +36,14 @@ class _Stopped(BaseException):
 
 class Worker:
     def __init__(
-        self, spool: Spool, denoiser: Denoiser, selection: Selection, stop: threading.Event
+        self,
+        spool: Spool,
+        denoiser: Denoiser,
+        selection: Selection,
+        assume_hu: bool,
+        stop: threading.Event,
     ) -> None:
+        self._assume_hu = assume_hu
         self._spool, self._denoiser, self._selection, self._stop = spool, denoiser, selection, stop
         self._pauses: dict[Path, BackOff] = defaultdict(BackOff)
         self._notices = Notices()
@@ -67,13 +73,15 @@ class Worker:
         if (series / DENOISED).is_dir():  # refused by the PACS, and queued again by hand
             (series / CAUSE).unlink(missing_ok=True)
             return self._spool.publish(series, series)
+        if not any(path.is_file() for path in series.rglob("*")):  # its first image was refused
+            return self._spool.remove(series)
         label = f"Series {series.name}"
         try:
             if (deaths := interruptions(series)) >= limits.MAX_INTERRUPTIONS:
                 raise InputError(f"The node died {deaths} times at this series. Check its memory.")
             with self._spool.working_on(series):
                 if not (files := sorted((series / RECEIVED).glob("*.dcm"))):
-                    return self._spool.remove(series)  # killed before its first image was safe
+                    raise InputError(f"Its {RECEIVED}/ is missing. Queue the folder above it.")
                 header = pydicom.dcmread(files[0], stop_before_pixels=True)
                 label = label_of(header, header.file_meta.get("SendingApplicationEntityTitle", "?"))
                 if not self._denoise(series, header, label):
@@ -94,7 +102,7 @@ class Worker:
         description = "\\".join(text_values(header.get("SeriesDescription")))
         if not self._selection.takes_description(description):
             return False
-        scans = find_ct(series / RECEIVED).series
+        scans = find_ct(series / RECEIVED, assume_hu=self._assume_hu).series
         thicknesses_mm = (plane.thickness_mm for scan in scans for plane in scan.planes)
         was_taken = self._spool.recall(series) is not None
         if not (was_taken or self._selection.takes_thickness(thicknesses_mm)):

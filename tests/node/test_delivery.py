@@ -10,11 +10,22 @@ from pathlib import Path
 
 import pydicom
 import pytest
+from builders import noisy_pair, write_series
 from pydicom import uid
 
 from keras_lowdose.node import limits, retries
 
-from .rig import images_in, is_drained, node, send, series_uids, small_series, source_uids, wait_for
+from .rig import (
+    dcmtk,
+    images_in,
+    is_drained,
+    node,
+    send,
+    series_uids,
+    small_series,
+    source_uids,
+    wait_for,
+)
 
 STORED = Path(__file__).parents[1] / "stored" / "spool-v1"
 
@@ -30,6 +41,21 @@ def test_results_wait_in_private_for_a_pacs_that_is_down(tmp_path, spool, pacs, 
         pacs.start(syntaxes=[uid.ImplicitVRLittleEndian]).holding(2)
         wait_for(lambda: is_drained(spool))
     assert len(log("does not answer")) == 1
+
+
+def test_a_node_that_forwards_to_itself_keeps_its_results(tmp_path, spool, pacs, log):
+    with node(spool, pacs, port=pacs.port, ae_title="PACS") as port:
+        source = write_series(tmp_path / "in", noisy_pair()[0])
+        assert dcmtk("storescu", port, "+sd", source, called="PACS") == 0
+        wait_for(lambda: log("would drop the results"))
+    assert len(images_in(spool / "outbox")) == 1
+
+
+def test_files_queued_in_the_wrong_shape_are_not_deleted(spool, pacs, log):
+    with node(spool, pacs):
+        write_series(spool / "failed" / "mine", noisy_pair()[0]).rename(spool / "queue" / "mine")
+        wait_for(lambda: log("set aside in"))
+    assert (spool / "failed" / "mine" / "IM0").exists()
 
 
 def test_pauses_double_up_to_the_longest(monkeypatch):

@@ -128,6 +128,17 @@ def test_two_images_of_one_uid_both_arrive(tmp_path, spool, pacs):
         assert len(series_uids(pacs.holding(2))) == 1
 
 
+def test_values_that_cannot_be_hu_are_set_aside_unless_assumed(tmp_path, spool, pacs, log):
+    sent = small_series(tmp_path / "in", 1)
+    del sent[0].RescaleIntercept, sent[0].RescaleSlope
+    with node(spool, pacs.start()) as port:
+        send(port, sent)
+        wait_for(lambda: log("not in HU"))
+    with node(spool, pacs, assume_hu=True) as port:
+        send(port, sent)
+        pacs.holding(1)
+
+
 def test_ct_is_accepted_in_what_we_read_and_without_loss_where_offered(spool, pacs):
     offers = [[syntax] for syntax in TRANSFER_SYNTAXES] + [[uid.MPEG2MPML]]
     offers += [[uid.JPEGExtended12Bit, uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian]]

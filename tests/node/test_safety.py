@@ -134,7 +134,6 @@ def test_tls_in_both_directions_with_both_sides_checked(tmp_path, spool, pacs, p
         (["--ae-title", "SEVENTEEN_LETTERS"], "1 to 16"),
         (["--forward", "127.0.0.1:4242"], "AE@HOST:PORT"),
         (["--forward", "PACS@127.0.0.1:65536"], "AE@HOST:PORT"),
-        (["--forward", "PACS@localhost:11112", "--port", 11112], "itself"),
         (["--port", 65536], "--port"),
         (["--quiet-seconds", "nan"], "--quiet-seconds"),
         (["--max-spool-gb", 0], "--max-spool-gb"),
