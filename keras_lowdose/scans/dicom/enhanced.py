@@ -2,6 +2,7 @@
 
 import numpy as np
 from pydicom.dataset import Dataset
+from pydicom.tag import Tag
 
 from .provenance import NewSeries
 from .references import derivation_item, evidence_item
@@ -13,6 +14,8 @@ _CONCATENATION = (
     *_CONCATENATION_UIDS,
     *("InConcatenationNumber", "InConcatenationTotalNumber", "ConcatenationFrameOffsetNumber"),
 )
+_OWN_INDICES = {Tag("InStackPositionNumber"), Tag("TemporalPositionIndex")}
+"""A dimension on one of these has the attribute's value as its index."""
 _SUMMARIES = (
     *("ComplexImageComponent", "AcquisitionContrast", "PixelPresentation"),
     *("VolumetricProperties", "VolumeBasedCalculationTechnique"),
@@ -30,13 +33,22 @@ def keep_frames(dataset: Dataset, frames: list[int]) -> None:
     dataset.PerFrameFunctionalGroupsSequence = kept = [groups[number] for number in frames]
     for keyword in _CONCATENATION:
         dataset.pop(keyword, None)
-    contents = [item for group in kept for item in group.get("FrameContentSequence") or []]
-    if contents and all(item.get("DimensionIndexValues") for item in contents):
-        # Each dimension counts from 1 without gaps (PS3.3 C.7.6.17.1).
-        indices = np.array([np.atleast_1d(item.DimensionIndexValues) for item in contents])
-        ranks = [np.unique(column, return_inverse=True)[1] + 1 for column in indices.T]
-        for item, values in zip(contents, np.transpose(ranks), strict=True):
-            item.DimensionIndexValues = values.tolist()
+    _renumber_dimensions(dataset, kept)
+
+
+def _renumber_dimensions(dataset: Dataset, groups: list[Dataset]) -> None:
+    """Each dimension counts from 1 without gaps (PS3.3 C.7.6.17.1)."""
+    contents = [item for group in groups for item in group.get("FrameContentSequence") or []]
+    if not (contents and all(item.get("DimensionIndexValues") for item in contents)):
+        return
+    dimensions = dataset.get("DimensionIndexSequence") or []
+    pointers = {place: item.get("DimensionIndexPointer") for place, item in enumerate(dimensions)}
+    indices = np.array([np.atleast_1d(item.DimensionIndexValues) for item in contents])
+    for place, column in enumerate(indices.T):
+        if pointers.get(place) not in _OWN_INDICES:
+            column[:] = np.unique(column, return_inverse=True)[1] + 1
+    for item, values in zip(contents, indices, strict=True):
+        item.DimensionIndexValues = values.tolist()
 
 
 def derive_frames(dataset: Dataset, series: NewSeries, frames: list[int]) -> None:
