@@ -13,8 +13,8 @@ from builders import noisy_pair, read_folder, write_series
 from pydicom import uid
 from pynetdicom import AE, build_context, evt
 
+from keras_lowdose import serve
 from keras_lowdose.node.pacs import AnswersOnly
-from keras_lowdose.node.serve import serve
 
 HOST = "127.0.0.1"
 PATIENCE_SECONDS = 120

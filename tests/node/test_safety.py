@@ -10,9 +10,8 @@ from pydicom import uid
 from pynetdicom import build_context
 from pynetdicom.sop_class import Verification
 
-from keras_lowdose import InputError
+from keras_lowdose import InputError, serve
 from keras_lowdose.node import arrival, limits
-from keras_lowdose.node.serve import serve
 
 from .rig import (
     HOST,
