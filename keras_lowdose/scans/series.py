@@ -79,10 +79,6 @@ class Series(ABC):
         held = {label.part for label in self.labels}
         return tuple(part for part in PARTS if part in held)
 
-    @property
-    def components(self) -> set[str]:
-        return set(self.parts)
-
     @abstractmethod
     def read(self, index: int) -> Slice:
         """One slice, in double precision."""
