@@ -339,6 +339,11 @@ def test_python_returns_like_for_like(tmp_path):
     scan = denoise_mri(path, average=True)
     assert (scan.values.shape, scan.padding.shape) == (TRUTH.shape, TRUTH.shape)
     assert scan.derivation.text.startswith("Averaged")
+    given = nibabel.as_closest_canonical(nibabel.load(path)).slicer[::-1]
+    image = denoise_mri(given)
+    np.testing.assert_array_equal(image.affine, given.affine)
+    assert error(np.asanyarray(image.dataobj)[::-1].T, smoothed(REPEATS)) < 1e-3
+    assert denoise_mri(given, average=True).shape == given.shape[:3]
 
     both = write_mr(tmp_path / "both", 5, (MAGNITUDE, "M", {}), (PHASE, "P", {}))
     assert error(joined(*denoise_mri(both).values), smoothed(SCAN)) < 0.6

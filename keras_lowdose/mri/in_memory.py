@@ -10,7 +10,7 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.progress import Progress, silent
 from ..core.types import Array, Volume
-from ..scans.in_memory import as_scan
+from ..scans.in_memory import as_given, as_scan
 from ..scans.series import Scan
 from .arrays import Layout
 from .denoise import DEFAULT_METHOD, Settings
@@ -44,7 +44,7 @@ def denoise_mri(
     is_array_file = isinstance(scan, str | os.PathLike) and is_npy(Path(scan))
     given = read_npy(Path(scan)) if is_array_file else as_scan(scan)
     if isinstance(given, Scan):
-        return _denoise_scan(given, run)
+        return as_given(_denoise_scan(given, run))
     return _denoise_array(given, run)
 
 

@@ -1,12 +1,14 @@
 """One MR scan of a cohort."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from ..core.errors import InputError
 from ..scans.cohort import Job, LeftOut
 from ..scans.formats import is_volume_name, volume_stem
 from .npy import denoise_npy, is_npy
+from .outcome import VolumeNoise
 from .outputs import Drafts, write_plan
 from .plan import OnlyPhaseError, plan_series
 from .run import Run
@@ -25,12 +27,15 @@ def noise_map_word(noise_map: Path | None) -> str | None:
     return word or None
 
 
-def denoise_job(job: Job, run: Run, picture: Path | None, map_word: str | None) -> None:
+def denoise_job(
+    job: Job, run: Run, picture: Path | None, map_word: str | None
+) -> list[VolumeNoise]:
+    run = replace(run, progress=job.progress, noise=[])
     first = next(iter(job.outputs))
     if is_npy(first):
         noise_map = first.with_stem(f"{first.stem}_{map_word}") if map_word else None
         denoise_npy([job.sources[first]], first, run, picture, noise_map)
-        return
+        return run.noise
     try:
         plan = plan_series(
             job.found.series, average=run.settings.average, apart=first.suffix != ".dcm"
@@ -56,3 +61,4 @@ def denoise_job(job: Job, run: Run, picture: Path | None, map_word: str | None) 
     elif map_word:
         log.info("%s is DICOM, so it gets no noise map in a cohort.", job.name)
     write_plan(plan, Drafts(scans, maps), run, picture)
+    return run.noise
