@@ -37,7 +37,10 @@ def command(
             progress=progress,
         )
     list_skipped(page.skipped)
+    if len(page.series) > 1:
+        for number, name in enumerate(page.series, start=1):
+            say(f"Series {number} in the page is {name}")
     for note in page.notes:
         say(note)
-    megabytes = out.stat().st_size / 1e6
-    say(f"Wrote {page.slices:,} slice(s) of {page.series} series to {out} ({megabytes:.1f} MB)")
+    held = f"{page.slices:,} slice(s) of {len(page.series)} series"
+    say(f"Wrote {held} to {out} ({out.stat().st_size / 1e6:.1f} MB)")

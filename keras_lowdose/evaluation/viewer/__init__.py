@@ -14,7 +14,7 @@ from ...core.staging import claim
 from ...core.types import StrPath
 from .document import render
 from .match import Comparison, match
-from .selection import Selection, select
+from .selection import Selection, check_slices, select
 from .sources import open_side
 from .stacks import Stack
 
@@ -32,7 +32,8 @@ class Page(Result):
     """As the last value of a notebook cell, it shows the viewer."""
 
     path: Path | None
-    series: int
+    series: list[str]
+    """The names of the results, in the order in which the page numbers them."""
     slices: int
     """Of every volume of every series that the page holds."""
     notes: list[str]
@@ -66,8 +67,7 @@ def view(
     `before` and `after` are each a path, a `Scan`, a nibabel image or an array. `slices` is the
     first and the last slice to keep, counted from 1. `spacing_mm` is the voxel size of arrays.
     """
-    if slices is not None and not (len(slices) == 2 and 1 <= slices[0] <= slices[1]):
-        raise InputError(f"`slices=` is a first and a last slice, counted from 1; got {slices}.")
+    check_slices(slices)
     if out is not None and Path(out).suffix.lower() != ".html":
         raise InputError(f"{out} must end in .html.")
     paths = [given for given in (before, after) if isinstance(given, str | os.PathLike)]
@@ -92,7 +92,7 @@ def view(
 
     return Page(
         path=None if out is None else Path(out),
-        series=len(selections),
+        series=[one.comparison.after.name for one in selections],
         slices=sum(len(one.volumes) * len(one.slices) for one in selections),
         notes=notes,
         skipped=_skipped(befores, afters, looked_at, comparisons),

@@ -116,7 +116,7 @@ def _describe_series(selection: Selection, number: int, is_ct: bool) -> dict[str
     size = " × ".join(map(str, stack.shape[::-1]))
     kind = "CT" if is_ct else stack.part or comparison.after.part
     return describe_grid([stack.planes[index] for index in selection.slices], stack.is_placed) | {
-        "title": f"Series {number}: {kind} {size}",
+        "title": f"Series {number}: " + f"{kind} {size}".strip(),
         "is_ct": is_ct,
         "is_complex": comparison.is_complex,
         "is_placed": stack.is_placed,

@@ -44,6 +44,13 @@ class Selection:
         return f"Only a part is shown: {', and '.join(kept)}." if kept else ""
 
 
+def check_slices(slices: tuple[int, int] | None) -> None:
+    ends = np.asarray(slices)
+    is_pair = ends.shape == (2,) and ends.dtype.kind in "iu"
+    if slices is not None and not (is_pair and 1 <= ends[0] <= ends[1]):
+        raise InputError(f"`slices=` is a first and a last slice, counted from 1; got {slices}.")
+
+
 def select(
     comparisons: list[Comparison], slices: tuple[int, int] | None, most_values: int
 ) -> list[Selection]:

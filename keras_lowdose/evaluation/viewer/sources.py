@@ -97,8 +97,10 @@ def _voxel_size(spacing_mm: Sequence[float] | None, axes: int) -> list[float]:
     """Three sizes, of which a single slice's thickness is made up."""
     if spacing_mm is None:
         return [1.0, 1.0, 1.0]
-    sizes = np.ravel(spacing_mm).astype(float).tolist()
-    if len(sizes) != axes or not all(0 < size < math.inf for size in sizes):
+    sizes = np.ravel(spacing_mm).tolist()
+    if len(sizes) != axes or not all(
+        type(mm) in (int, float) and 0 < mm < math.inf for mm in sizes
+    ):
         raise InputError(
             f"`spacing_mm=` takes {axes} sizes above 0, in the order of the array's axes; "
             f"got {spacing_mm}."
