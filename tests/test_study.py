@@ -97,6 +97,16 @@ def test_the_scans_own_noise_counts_at_its_own_dose(blurred):
     assert lesion.cho.d_prime.value == pytest.approx(lesion.cho_between_sites.value, rel=0.25)
 
 
+def test_d_prime_in_white_noise_is_near_the_ideal_observers():
+    """The simulator alone would assume far less coarse noise, and give nearly twice as much."""
+    scan = np.random.default_rng(0).normal(0, 12, (8, 160, 160)) + np.pad(
+        np.zeros((150, 150)), 5, constant_values=-1000
+    )
+    row = study(scan, doses=[0.5], model=lambda hu: hu, slices=8).rows[0]
+    ideal = 15 * np.linalg.norm(lesions.window_for(SPACING_MM).lesions[1]) / 12
+    assert row.d_prime == pytest.approx(ideal, rel=0.15)
+
+
 def test_a_blur_is_quieter_and_detects_no_better(blurred):
     original, half = blurred.rows[0], blurred.rows[3]
     assert half.noise_hu < 0.6 * original.noise_hu

@@ -16,9 +16,9 @@ from ...scans.hounsfield import as_seen
 from ...scans.pairs import Pair, Sources, as_list, find_pairs, paths_of
 from ...scans.patients import group_patients
 from ...scans.series import Slice
-from ...simulation.dose import measure_noise
 from ..methods import Loaded, Model, load
 from ..outputs import saving
+from .calibration import calibrate
 from .results import Study
 from .summary import rows_of, usable_tissues
 from .trial import Bench, Specimen, Trial
@@ -31,7 +31,7 @@ _LOWEST_DOSE = 0.01
 _FEWEST_PIXELS, _COARSEST_PIXEL_MM, _FINEST_PIXEL_MM = 48, 2.0, 0.1
 _SLAB_MM = 10.0
 """Noise and anatomy are much alike in slices that lie closer than this."""
-_MOST_ROUNDS = 16
+_MOST_SLICES, _MOST_ROUNDS = 500, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +65,12 @@ def study(
     for `evaluate`. At most `slices` slices are used, spread evenly; fewer are used repeatedly.
     """
     doses = _check_doses(doses)
-    if slices < 1 or seed < 0 or not as_list(scans):
-        raise InputError("A study needs a scan, `slices=` of 1 or more and `seed=` of 0 or more.")
+    if not 1 <= slices <= _MOST_SLICES:
+        raise InputError(f"`slices=` is from 1 to {_MOST_SLICES}; got {slices}.")
+    if seed < 0:
+        raise InputError(f"`seed=` is 0 or more; got {seed}.")
+    if not as_list(scans):
+        raise InputError("A study needs at least one scan.")
     with saving(json_path, report, paths_of(scans), [model]) as save:
         method = load(model, blend)
         pairs = find_pairs(None, scans, assume_hu=assume_hu, progress=progress)
@@ -144,9 +148,7 @@ def _pick_slices(pairs: list[Pair], count: int) -> Iterator[_Pick]:
 
 def _specimens(picks: list[_Pick], progress: Progress) -> dict[_Pick, Specimen]:
     """The slices whose noise can be measured."""
-    found = map_ahead(
-        lambda p: measure_noise(as_seen(p.piece), p.spacing_mm), picks, usable_cores()
-    )
+    found = map_ahead(lambda p: calibrate(as_seen(p.piece), p.spacing_mm), picks, usable_cores())
     calibrations = list(tracked(found, len(picks), "Measuring noise", progress))
     noisy = {pick: one for pick, one in zip(picks, calibrations, strict=True) if one}
     boxes = flat_boxes([pick.piece for pick in noisy], [pick.spacing_mm for pick in noisy])
