@@ -238,3 +238,12 @@ def test_baseline_is_tuned_to_its_best_sigma_and_blend(monkeypatch):
 
 def test_without_a_twin_evaluate_points_to_study(lowdose, trees):
     assert lowdose("evaluate", "--low", trees[0]).refused("--full", "lowdose study")
+
+
+def test_nibabel_images_score_as_their_arrays_do():
+    arrays = noisy_pair(2)
+    of_arrays, of_images = (
+        keras_lowdose.evaluate(*scans, models=[], disc_slices=0).rows[0]
+        for scans in (arrays, map(axial_image, arrays))
+    )
+    assert of_images.per_slice == of_arrays.per_slice

@@ -16,7 +16,7 @@ from ..core.types import Array, StrPath
 from .array_series import ArraySeries
 from .cohort import find_ct_tree, source_name
 from .hounsfield import AIR_HU, measured
-from .in_memory import ct_slices
+from .in_memory import as_scan, ct_slices
 from .series import Scan, Series, Slice
 
 Source = StrPath | Scan | Array
@@ -141,8 +141,9 @@ def _open(source: Source, name: str, assume_hu: bool, progress: Progress) -> lis
         series = find_ct_tree(Path(source), assume_hu=assume_hu, progress=progress).series
         series[0].release()
         return series
-    like = source.source if isinstance(source, Scan) else None
-    return [ArraySeries(ct_slices(source, assume_hu), name, like)]
+    scan = as_scan(source)
+    like = scan.source if isinstance(scan, Scan) else None
+    return [ArraySeries(ct_slices(scan, assume_hu), name, like)]
 
 
 def _match(lows: list[Series], fulls: list[Series]) -> Iterator[Pair]:
