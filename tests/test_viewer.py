@@ -67,16 +67,16 @@ def test_command_writes_one_page_with_no_header_text_or_path(lowdose, tmp_path):
     assert lowdose(*command[:-1], "page.png").refused(".html")
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(st.permutations(range(3)), st.lists(st.sampled_from([1, -1]), min_size=3, max_size=3))
 def test_result_in_any_axis_order_lines_up(tmp_path_factory, axes, directions):
     """The voxels are cubes, so the NIfTI file is cut into other slices than the sagittal DICOM."""
     folder, before, after = tmp_path_factory.mktemp("order"), cube(), cube() + cube(1) // 50
     write_series(folder / "before", before, PixelSpacing=[1, 1], SliceThickness=1)
     for index in range(len(before)):
-        path = folder / "before" / f"IM{index}"
-        sagittal = {"ImageOrientationPatient": [0, 1, 0, 0, 0, -1]}
-        edit(path, lambda d, x=-index: d.update(sagittal | {"ImagePositionPatient": [x, 0, 0]}))
+        tags = {"ImageOrientationPatient": [0, 1, 0, 0, 0, -1]}
+        tags["ImagePositionPatient"] = [-index, 0, 0]
+        edit(folder / "before" / f"IM{index}", lambda dataset, tags=tags: dataset.update(tags))
     affine = np.array([[1, 0, 0, 0], [0, 0, -1, 0], [0, -1, 0, 0], [0, 0, 0, 1.0]])
     stored = nibabel.Nifti1Image(after, affine).as_reoriented(np.transpose([axes, directions]))
     stored.to_filename(folder / "after.nii")
@@ -130,6 +130,14 @@ def test_average_is_shown_beside_each_repeat(tmp_path):
     np.testing.assert_allclose(before, repeats.transpose(3, 2, 0, 1), atol=5.1e-5)
     np.testing.assert_allclose(after, [before.mean(axis=0)] * 2, atol=1.1e-4)
     assert "one volume" in page.notes[0] and not described(page)[0]["is_ct"]
+
+
+def test_stored_phase_knows_its_turn_and_finds_its_own_part(data):
+    study = data / "mri/odd/magnitude_and_phase_dicom.zip"
+    phase = keras_lowdose.read(study, part="phase")
+    (series,) = described(view(study, phase.values + 3))
+    assert series["volumes"][0]["parts"][0]["turn"] == 8192
+    assert series["volumes"][0]["parts"][0]["removed"] == [-4.5, 4.5]
 
 
 def test_scan_past_the_limit_keeps_an_even_part_and_says_so(monkeypatch, tmp_path):

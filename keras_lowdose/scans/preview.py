@@ -1,6 +1,5 @@
 """Before, after and the removed noise, side by side in one PNG."""
 
-
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 

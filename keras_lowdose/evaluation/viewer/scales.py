@@ -1,11 +1,14 @@
 """The unit, the precision and the first windows of what one volume can show."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...core.errors import InputError
 from ...core.types import Array, Volume
+from ...mri.phase_units import PhaseScale
 from ...scans.windows import (
     CT_WINDOWS_HU,
     Window,
@@ -49,9 +52,11 @@ def other_scales(before: Volume, after: Volume, part: str) -> list[Scale]:
         signed = (-whole.window[1], whole.window[1])
         channels = [replace(whole, name=name, window=signed) for name in ("Real", "Imaginary")]
         return [whole, phase, *channels]
-    finite = before[np.isfinite(before)]
-    if part == "phase" and finite.size and np.ptp(finite):
-        return [_phase_scale(before, after, tissue, (float(finite.min()), float(finite.max())), "")]
+    if part == "phase" and np.isfinite(before).any():
+        with suppress(InputError):  # a phase of unknown unit does not wrap, so is like any image
+            stored = PhaseScale.of(before, np.ones_like(before), part)
+            span = stored.lowest, stored.lowest + stored.turn
+            return [_phase_scale(before, after, before != after, span, "")]
     return [_linear_scale(part.capitalize(), before, after, tissue)]
 
 
