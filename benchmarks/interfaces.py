@@ -3,8 +3,9 @@
     python benchmarks/interfaces.py [--slices N] [NAME]...
 
 Each runs in a process of its own, with default settings unless its name says otherwise. A command's
-time includes start-up, and stands for the function that it calls. A function's is the call alone.
-The CT is a low-dose GE chest and the MRI a lumbar spine; no setting was chosen on either. Linux only.
+time includes start-up, and stands for the function that it calls. A function's is its first call,
+with the imports that it triggers. The CT is a low-dose GE chest, and the MRI a lumbar spine with
+added noise. Linux only.
 """
 
 import argparse

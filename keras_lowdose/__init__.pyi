@@ -4,6 +4,7 @@ from .cascade.model import load_model as load_model
 from .core.errors import InputError as InputError
 from .core.progress import Progress as Progress
 from .core.threads import set_threads as set_threads
+from .evaluation.demo import Demo as Demo
 from .evaluation.demo import run_demo as run_demo
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.results import Evaluation as Evaluation

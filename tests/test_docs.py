@@ -1,9 +1,11 @@
+import ast
 import re
 import tomllib
 from pathlib import Path
 
 import pytest
 
+import keras_lowdose
 from keras_lowdose import Recipe, load_recipe
 
 ROOT = Path(__file__).parents[1]
@@ -42,3 +44,22 @@ def test_recipe_page_states_the_presets(tmp_path):
         assert Recipe(**stated) == load_recipe(name)
     (tmp_path / "example.toml").write_text(blocks(page, "toml")[0])
     assert load_recipe(tmp_path / "example.toml").depth == 10
+
+
+def test_python_page_names_everything_public():
+    page = (ROOT / "docs/python.md").read_text()
+    assert [name for name in keras_lowdose.__all__ if f"`{name}" not in page] == []
+
+
+def test_library_messages_name_arguments_and_not_flags():
+    """The command line turns `overwrite=True` into --overwrite; Python has no way back."""
+    sources = [*ROOT.glob("keras_lowdose/**/*.py"), *ROOT.glob("export/*.py")]
+    with_flags = [
+        f"{source.name}:{text.lineno}"
+        for source in sources
+        for statement in ast.walk(ast.parse(source.read_text()))
+        if isinstance(statement, ast.Raise)
+        for text in ast.walk(statement)
+        if isinstance(text, ast.Constant) and re.search(r"(^|[\s(`])--[a-z]", str(text.value))
+    ]
+    assert with_flags == []

@@ -50,10 +50,13 @@ def map_ahead(work: Callable[[A], B], items: Iterable[A], workers: int) -> Itera
     The caller's thread draws the items and consumes the results while the workers compute.
     """
     pending: deque[Future[B]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
+    pool = ThreadPoolExecutor(workers)
+    try:
         for item in items:
             pending.append(pool.submit(work, item))
             if len(pending) > 2 * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
