@@ -1,10 +1,11 @@
-"""A bare array's axes: which holds the repeats, and which the slices."""
+"""A bare array: its file, and which of its axes hold the repeats and the slices."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from ..core.errors import InputError
+from ..core.errors import InputError, first_line
 from ..core.types import Array
 
 
@@ -38,3 +39,15 @@ class Layout:
         if averaged and len(self.shape) == 4:
             return grid.squeeze(self.axes[0])
         return grid.reshape(self.shape)
+
+
+def read_npy(path: Path) -> Array:
+    """Mapped, so that an array past the limits is refused before it is read."""
+    try:
+        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    except FileNotFoundError as error:
+        raise InputError(f"{path} does not exist. Check the path.") from error
+    except (ValueError, EOFError) as error:
+        raise InputError(
+            f"{path} is not a whole .npy array of numbers ({first_line(error)}). Save it again."
+        ) from error

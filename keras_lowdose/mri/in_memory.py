@@ -12,10 +12,10 @@ from ..core.progress import Progress, silent
 from ..core.types import Array, Volume
 from ..scans.in_memory import as_given, as_scan
 from ..scans.series import Scan
-from .arrays import Layout
+from .arrays import Layout, read_npy
 from .denoise import DEFAULT_METHOD, Settings
 from .denoised_series import DenoisedSeries
-from .npy import is_npy, read_npy
+from .npy import is_npy
 from .plan import plan_series
 from .run import Run
 from .stacks import Stack

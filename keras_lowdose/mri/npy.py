@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.errors import InputError, first_line
+from ..core.errors import InputError
 from ..core.types import Array
-from .arrays import Layout
+from .arrays import Layout, read_npy
 from .denoise import check_size
 from .preview import mri_preview
 from .run import Run
@@ -58,18 +58,6 @@ def denoise_npy(
         _save(layout.from_volumes(result.sigma, run.settings.average).astype(np.float32), noise_map)
     if picture and not picture.exists():
         mri_preview(result, (1, 1)).save(picture, "PNG")
-
-
-def read_npy(path: Path) -> Array:
-    """Mapped, so that an array past the limits is refused before it is read."""
-    try:
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
-    except FileNotFoundError as error:
-        raise InputError(f"{path} does not exist. Check the path.") from error
-    except (ValueError, EOFError) as error:
-        raise InputError(
-            f"{path} is not a whole .npy array of numbers ({first_line(error)}). Save it again."
-        ) from error
 
 
 def _save(array: Array, path: Path) -> None:
