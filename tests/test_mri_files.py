@@ -130,6 +130,14 @@ def test_each_phase_finds_its_own_magnitude_and_a_lone_one_is_named(lowdose, tmp
     assert maps == ["sigma_001_series1.nii", "sigma_002_series2.nii"]
 
 
+def test_field_map_gives_derived_magnitude_and_phase_series(lowdose, data, tmp_path):
+    assert lowdose("denoise-mri", data / "mri/odd/magnitude_and_phase_dicom.zip", "out").code == 0
+    folders = sorted((tmp_path / "out").iterdir())
+    assert [len(list(folder.iterdir())) for folder in folders] == [72, 36]
+    types = [pydicom.dcmread(folder / "00001.dcm").ImageType[:3:2] for folder in folders]
+    assert types == [["DERIVED", "M"], ["DERIVED", "P"]]
+
+
 def test_a_phase_alone_is_refused_with_the_way_forward(lowdose, tmp_path):
     write_mr(tmp_path / "in", 3, (PHASE, "P", {}))
     save(tmp_path / "sub-1_part-phase_T2w.nii", PHASE)

@@ -76,4 +76,6 @@ def test_the_other_repeats_find_the_true_gain():
     volumes, denoised = ((TRUTH + share * added) * drift for share in (1, left))
     gains = gain_by_repeats_db(volumes, denoised, SIGMA * np.array([1, 1, 2]))
     assert gains == pytest.approx([6.02, 0, 12.04], abs=0.7)
-    assert gain_by_repeats_db(volumes, TRUTH[None], SIGMA * np.array([1, 1, 2])) == [None]
+    (perfect,) = gain_by_repeats_db(volumes, TRUTH[None], SIGMA * np.array([1, 1, 2]))
+    assert 12 < perfect < 20
+    assert gain_by_repeats_db(volumes[[0, 0]], denoised[:2], np.full(2, SIGMA)) == [None, None]

@@ -71,7 +71,7 @@ def gain_by_repeats_db(volumes: Array, denoised: Array, sigma: Array) -> list[fl
 
     That mean has noise of its own, which is in both distances and is taken off. `denoised` is
     the first few of `volumes`, still with any noise floor, and `sigma` is each volume's level.
-    None stands where they are not repeats, or too noisy to show what error is left.
+    A gain stops at the least error that they can show. None stands where they are not repeats.
     """
     valid = np.isfinite(volumes) & (volumes != 0)
     everywhere = valid.all(axis=0)
@@ -94,7 +94,7 @@ def gain_by_repeats_db(volumes: Array, denoised: Array, sigma: Array) -> list[fl
         others_variance = np.sum(np.delete(sigma, index) ** 2) / count**2
         share = others_variance / (others_variance + sigma[index] ** 2)
         left = after - share * before
-        is_clear = left.mean() > 3 * left.std() / np.sqrt(left.size)
-        gain = 10 * np.log10((1 - share) * before.mean() / left.mean()) if is_clear else None
-        gains.append(None if gain is None else float(gain))
+        least_seen = 3 * left.std() / np.sqrt(left.size)
+        ratio = (1 - share) * before.mean() / max(left.mean(), least_seen, np.finfo(float).tiny)
+        gains.append(float(10 * np.log10(ratio)) if before.any() else None)
     return gains
