@@ -96,5 +96,6 @@ def gain_by_repeats_db(volumes: Array, denoised: Array, sigma: Array) -> list[fl
         left = after - share * before
         least_seen = 3 * left.std() / np.sqrt(left.size)
         ratio = (1 - share) * before.mean() / max(left.mean(), least_seen, np.finfo(float).tiny)
-        gains.append(float(10 * np.log10(ratio)) if before.any() else None)
+        is_copy = before.mean() < 1e-6 * sigma[index] ** 2
+        gains.append(None if is_copy else float(10 * np.log10(ratio)))
     return gains
