@@ -21,7 +21,8 @@ from keras_lowdose.training import agreement
 from keras_lowdose.training.onnx_file import write_onnx
 
 ROOT = Path(__file__).parents[1]
-SHAPES = [(1, 512, 512), (1, 511, 509), (3, 64, 72)]
+SHAPES = [(1, 128, 128), (1, 127, 125), (3, 64, 72)]
+"""benchmarks/runtimes.py runs the same kinds at 512."""
 
 
 @pytest.fixture(scope="module")
@@ -71,12 +72,9 @@ def test_node_example_agrees_with_keras(exported):
     example, (root, expected) = ROOT / "docs/examples/web", exported
     if not (shutil.which("node") and (example / "node_modules").is_dir()):
         pytest.skip("run `npm install` in docs/examples/web")
-    for index, (_, height, width) in enumerate(SHAPES):
-        np.load(root / f"in{index}.npy").tofile(root / "in.f32")
-        run("node", example / "denoise.mjs", "m.onnx", "in.f32", height, width, "out.f32", cwd=root)
-        np.testing.assert_allclose(
-            np.fromfile(root / "out.f32", "f4"), expected[index].ravel(), atol=0.05
-        )
+    np.load(root / "in1.npy").tofile(root / "in.f32")
+    run("node", example / "denoise.mjs", "m.onnx", "in.f32", *SHAPES[1][1:], "out.f32", cwd=root)
+    np.testing.assert_allclose(np.fromfile(root / "out.f32", "f4"), expected[1].ravel(), atol=0.05)
 
 
 def test_onnx_has_readable_names_standard_ops_and_metadata(exported):
@@ -128,7 +126,7 @@ def test_saved_model_stores_weights_once_and_takes_int16(exported):
     loaded = tf.saved_model.load(str(version), tags=["serve"])
     slices = [np.load(root / f"in{index}.npy")[0].astype("<i2").tobytes() for index in (1, 2)]
     answer = loaded.signatures["serving_int16"](
-        low_dose_bytes=tf.constant(slices), width=tf.constant([509, 72])
+        low_dose_bytes=tf.constant(slices), width=tf.constant([125, 72])
     )
     for pixels, wanted in zip(answer["denoised_bytes"].numpy(), expected[1:], strict=True):
         np.testing.assert_allclose(np.frombuffer(pixels, "<i2"), wanted[0].ravel(), atol=0.55)

@@ -33,9 +33,9 @@ def side_by_side(panels: list[Panel], spacing_mm: tuple[float, float]) -> Image.
 
 def ct_preview(before_hu: Array, after_hu: Array, spacing_mm: tuple[float, float]) -> Image.Image:
     """One slice in the window that suits it, and what was removed scaled to its own spread."""
-    before_hu, after_hu = (
-        np.where(hu > PADDING_BELOW_HU, hu, np.nan) for hu in (before_hu, after_hu)
-    )
+    stride = max(before_hu.shape) // (2 * _SIDE) or 1  # the rest would not be drawn
+    thinned = (hu[::stride, ::stride] for hu in (before_hu, after_hu))
+    before_hu, after_hu = (np.where(hu > PADDING_BELOW_HU, hu, np.nan) for hu in thinned)
     name = ct_window_name(before_hu)
     low, high = window = CT_WINDOWS_HU[name]
     removed_hu = before_hu - after_hu

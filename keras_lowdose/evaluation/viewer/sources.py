@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ...core import limits
-from ...core.errors import InputError, first_line
+from ...core.errors import InputError
 from ...core.progress import Progress
 from ...core.types import Array
+from ...mri.arrays import read_npy
 from ...scans.discover import Found, as_volumes, find_series, series_among
 from ...scans.files import list_files
 from ...scans.geometry import Plane
@@ -27,7 +28,7 @@ def open_side(
     if isinstance(given, str | os.PathLike):
         path = Path(given)
         if path.suffix.lower() == ".npy" and path.is_file():
-            return [_array_stack(_open_npy(path), str(path), spacing_mm)]
+            return [_array_stack(read_npy(path), str(path), spacing_mm)]
         found = find_series(path, progress=progress)
         found = as_volumes(_results_among(found, path) if is_result else found)
         return [stack for series in found.series for stack in stacks_of(series)]
@@ -43,13 +44,6 @@ def _results_among(found: Found, root: Path) -> Found:
     if not names:
         return found
     return series_among([file for file in list_files(root) if file.name in names], root, None)
-
-
-def _open_npy(path: Path) -> Array:
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError) as error:
-        raise InputError(f"{path} is not a whole .npy array ({first_line(error)}).") from error
 
 
 def _array_stack(array: Array, name: str, spacing_mm: Sequence[float] | None) -> Stack:
