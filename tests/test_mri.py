@@ -1,65 +1,30 @@
+"""MRI denoising with default settings, on the kinds of scan that most easily go wrong."""
+
 import numpy as np
 import pytest
-from builders import phantom, voxels_of
-from scipy import ndimage, stats
+from builders import voxels_of
+from mri_scans import BODY, CENTRE, CLEAN, PHASE, magnitude, white, zero_filled
+from scipy import ndimage
 
 import keras_lowdose
+from keras_lowdose.mri.denoise import Settings, denoise_volumes
 from keras_lowdose.mri.methods import noisier2noise
-from keras_lowdose.mri.noise.estimate import estimate_noise
-from keras_lowdose.mri.noise.model import Correlation
-from keras_lowdose.mri.noise.rician import remove_floor
 
-CLEAN = np.pad((phantom(4, (64, 64)) + 1000) / 1040, ((0, 0), (16, 16), (16, 16)))
-HEAD = CLEAN > 0
-PHASE = np.exp(1j * np.linspace(-4, 4, 96))
 SIGMA = 0.1
 
 
-def noise(seed=0, blur=0.0):
-    rng = np.random.default_rng(seed)
-    values = rng.normal(size=CLEAN.shape) + 1j * rng.normal(size=CLEAN.shape)
-    values = ndimage.gaussian_filter(values, blur, axes=(1,))
+def noise(blur=0.0):
+    values = ndimage.gaussian_filter(white(), blur, axes=(1,))
     return SIGMA * values / values.real.std()
 
 
-def gain_db(result, noisy, clean):
-    before, after = (np.nanmean(np.abs(x - clean)[HEAD] ** 2) for x in (noisy, result))
+def gain_db(result, noisy, clean, body=BODY):
+    before, after = (np.nanmean(np.abs(x - clean)[body] ** 2) for x in (noisy, result))
     return 10 * np.log10(before / after)
 
 
-@pytest.mark.parametrize("masked", [False, True])
-@pytest.mark.parametrize("form", [np.asarray, np.abs])
-def test_level_ramp_and_correlation_of_noise_are_found(form, masked):
-    ramp = np.linspace(0.7, 1.4, 96)
-    added = noise(blur=0.7)
-    volume = form(CLEAN * PHASE + added * ramp) * (HEAD if masked else 1)
-    found = estimate_noise(volume, volume != 0)
-    assert ("tissue" in found.source) == masked
-    assert np.quantile((found.sigma / (SIGMA * ramp))[HEAD], [0.1, 0.9]) == pytest.approx(
-        1, abs=0.22
-    )
-    true = np.corrcoef(added.real[:, 1:].ravel(), added.real[:, :-1].ravel())[0, 1]
-    assert found.correlation.neighbours == pytest.approx([0, true, 0], abs=0.12)
-
-
-def test_drawn_noise_has_the_asked_correlation():
-    drawn = Correlation(((0.4,), (0.6, 0.1), ())).draw((8, 6, 40, 40), np.random.default_rng(0))
-    assert drawn.std() == pytest.approx(1, abs=0.02)
-    lagged = [
-        np.mean(np.moveaxis(drawn, a, 0)[1:] * np.moveaxis(drawn, a, 0)[:-1]) for a in (1, 2, 3)
-    ]
-    assert lagged == pytest.approx([0.4, 0.6, 0], abs=0.03)
-
-
-def test_rician_floor_is_inverted():
-    amplitude = np.array([0.5, 1, 3, 20])
-    np.testing.assert_allclose(
-        remove_floor(2 * stats.rice.mean(amplitude), 2.0), 2 * amplitude, atol=0.01
-    )
-
-
 def test_complex_scan_is_denoised_alike_at_any_scale_and_every_time():
-    noisy = CLEAN * PHASE + noise(blur=0.7)
+    noisy = CLEAN * PHASE + noise(0.7)
     result = keras_lowdose.denoise_mri(noisy)
     assert gain_db(result, noisy, CLEAN * PHASE) > 6
     np.testing.assert_array_equal(keras_lowdose.denoise_mri(noisy), result)
@@ -69,22 +34,12 @@ def test_complex_scan_is_denoised_alike_at_any_scale_and_every_time():
 
 
 def test_masked_slice_keeps_its_zeros_and_its_one_nan():
-    noisy = (CLEAN * PHASE + noise()) * HEAD
+    noisy = (CLEAN * PHASE + noise()) * BODY
     noisy[0, 48, 48] = np.nan
     result = keras_lowdose.denoise_mri(noisy[0])
     np.testing.assert_array_equal(np.isnan(result), np.isnan(noisy[0]))
-    assert not result[~HEAD[0]].any()
-    assert np.nanmean(np.abs(result - CLEAN[0] * PHASE)[HEAD[0]] ** 2) < 0.3 * 2 * SIGMA**2
-
-
-def test_magnitude_loses_its_rician_bias():
-    noisy = np.abs(CLEAN + 4 * noise())
-    result, tissue = (
-        keras_lowdose.denoise_mri(noisy),
-        ndimage.binary_erosion(CLEAN == 1, np.ones((1, 5, 5))),
-    )
-    assert noisy[tissue].mean() > 1.07
-    assert result[tissue].mean() == pytest.approx(1, abs=0.02)
+    assert not result[~BODY[0]].any()
+    assert np.nanmean(np.abs(result - CLEAN[0] * PHASE)[BODY[0]] ** 2) < 0.3 * 2 * SIGMA**2
 
 
 def test_published_method_removes_about_half_the_noise():
@@ -102,3 +57,69 @@ def test_brain_scan_reaches_bm4d(data):
     )
     error = (np.abs(keras_lowdose.denoise_mri(noisy)) - np.abs(reference))[mask > 0]
     assert 10 * np.log10(np.abs(reference).max() ** 2 / np.mean(error**2)) > 32.6
+
+
+@pytest.mark.parametrize(
+    ("sigma", "coils", "area", "least_db"),
+    [(0.5, 1, BODY, 9), (0.15, 32, True, 20), (0.15 * CENTRE, 4, True, 10)],
+    ids=["masked at SNR 2", "32 coils", "4 coils and a noisy centre"],
+)
+def test_magnitude_loses_its_noise_and_its_floor(sigma, coils, area, least_db):
+    noisy = magnitude(CLEAN, sigma, coils) * area
+    result = keras_lowdose.denoise_mri(noisy)
+    assert gain_db(result, noisy, CLEAN) > least_db
+    assert noisy[BODY].mean() > 1.1 * CLEAN[BODY].mean()
+    assert result[BODY].mean() == pytest.approx(CLEAN[BODY].mean(), rel=0.04)
+
+
+def test_zero_filled_magnitude_is_denoised():
+    clean, noisy = (np.abs(zero_filled(x[:1], 2)) for x in (CLEAN, CLEAN + 2 * noise()))
+    assert gain_db(keras_lowdose.denoise_mri(noisy[0]), noisy, clean, clean > 0.2) > 6
+
+
+def test_fine_anatomy_at_a_high_snr_is_not_taken_for_noise():
+    folds = np.tanh(8 * ndimage.gaussian_filter(white(5).real, (0, 1.2, 1.2)))
+    clean = (CLEAN * (1 + 0.3 * folds))[:1]
+    noisy = magnitude(clean, 0.01) * BODY[:1]
+    assert gain_db(keras_lowdose.denoise_mri(noisy[0]), noisy, clean, BODY[:1]) > -0.1
+
+
+@pytest.mark.parametrize("background", [2.0, np.random.default_rng(0).uniform(0, 4, CLEAN.shape)])
+def test_ratio_image_keeps_its_means_and_its_background(background):
+    """MP2RAGE has a background of one value, or of noise over the whole range."""
+    noisy = np.where(BODY, CLEAN + 1 + 0.5 * noise().real, background)[0]
+    result = keras_lowdose.denoise_mri(noisy)
+    assert gain_db(result, noisy, CLEAN[0] + 1, BODY[0]) > 4
+    assert result[BODY[0]].mean() == pytest.approx(noisy[BODY[0]].mean(), rel=0.003)
+    assert np.abs(result - noisy)[~BODY[0]].mean() <= 0.03 * np.std(background)
+
+
+def test_result_tells_what_was_found_and_blends():
+    noisy = magnitude(CLEAN, 0.2, coils=4)[None, :1]
+    whole, half, kept = (
+        denoise_volumes(noisy, Settings(**options), "scan")
+        for options in ({}, {"blend": 0.5}, {"remove_floor": False})
+    )
+    found = whole.noise[0]
+    assert (found.sigma, found.coils, found.snr) == pytest.approx((0.2, 4, 5), rel=0.12)
+    assert whole.sigma.mean() == pytest.approx(found.sigma, rel=0.01)
+    np.testing.assert_allclose(half.after, (noisy + whole.after) / 2, atol=1e-5)
+    for result in (whole.with_floor, kept.after):
+        assert result.mean() == pytest.approx(noisy.mean(), rel=0.005)
+
+
+@pytest.mark.parametrize(
+    ("name", "least_db"),
+    [
+        ("known_truth/masked_snr2", 5),
+        ("known_truth/masked_snr100", 0),
+        ("known_truth/noisy_centre", 3.3),
+        ("zero_filled/magnitude", 3),
+    ],
+)
+def test_real_anatomy_comes_closer_to_its_truth_and_no_darker(data, name, least_db):
+    path = data / f"faults/mr_{name}.nii.gz"
+    noisy, truth = voxels_of(path), voxels_of(path.with_name("truth.nii.gz"))
+    result, body = keras_lowdose.denoise_mri(noisy), truth > 0.1
+    assert gain_db(result, noisy, truth, body) > least_db
+    assert result[body].mean() > 0.98 * truth[body].mean()

@@ -1,8 +1,7 @@
-"""Denoise MRI in memory, from the scan alone."""
+"""Denoise the volumes of one scan, from that scan alone."""
 
 import math
 from dataclasses import dataclass, replace
-from importlib import import_module
 
 import numpy as np
 from scipy import ndimage
@@ -13,15 +12,14 @@ from ..core.defaults import check_blend
 from ..core.errors import InputError
 from ..core.progress import Progress, silent
 from ..core.types import Array
-from ..scans.in_memory import ScanOrArray
-from ..scans.series import Derivation, Scan
+from ..scans.series import Derivation
+from .methods.apply import DEFAULT_METHOD as DEFAULT_METHOD
+from .methods.apply import MODULE_OF_METHOD, SMALLEST_SIDE, expected_values
 from .noise.estimate import estimate_noise
-from .noise.model import Correlation, Noise
-from .noise.rician import remove_floor
+from .noise.extent import noisy_voxels
+from .noise.model import Noise
+from .repeats import average_repeats
 
-DEFAULT_METHOD = "gated-dct"
-_MODULE_OF_METHOD = {DEFAULT_METHOD: "recorrupted", "noisier2noise": "noisier2noise"}
-SMALLEST_SIDE = 16
 MAX_VOXELS = 2**26
 
 
@@ -42,10 +40,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_blend(self.blend)
-        if self.method not in _MODULE_OF_METHOD:
-            raise InputError(
-                f"The method is {' or '.join(_MODULE_OF_METHOD)}; got {self.method!r}."
-            )
+        if self.method not in MODULE_OF_METHOD:
+            raise InputError(f"The method is {' or '.join(MODULE_OF_METHOD)}; got {self.method!r}.")
         if self.sigma is not None and not 0 < self.sigma < math.inf:
             raise InputError(f"`sigma=` must be above 0; got {self.sigma}.")
 
@@ -91,52 +87,6 @@ class Result:
     with_floor: Array
 
 
-def denoise_mri(
-    scan: ScanOrArray,
-    *,
-    sigma: float | None = None,
-    method: str = DEFAULT_METHOD,
-    average: bool = False,
-    seed: int = 0,
-    blend: float = 1.0,
-    remove_floor: bool = True,
-    progress: Progress = silent,
-) -> ScanOrArray:
-    """Denoise a `Scan`, or a complex or magnitude array of 2 to 4 axes.
-
-    An array's repeats lie on its first or last axis, whichever is shorter, and its slices on the
-    shortest of the others. `average` combines the repeats, and so removes that axis.
-    """
-    settings = Settings(method, sigma, average, seed, blend, remove_floor)
-    if not isinstance(scan, Scan):
-        return denoise_array(np.asarray(scan), settings, "The array", progress)[0]
-    if scan.source.modality == "CT":
-        raise InputError(f"{scan.source.name} is CT. Use `denoise`.")
-    if scan.source.components != {"magnitude"}:
-        raise InputError(f"{scan.source.name} is not a magnitude. Use `denoise_mri_files`.")
-    volumes = scan.values.reshape(-1, *scan.values.shape[-3:])
-    after = denoise_volumes(volumes, settings, scan.source.name, progress).after
-    values = after[0] if len(after) == 1 else after
-    padding = np.zeros(values.shape, bool)
-    return replace(scan, values=values, padding=padding, derivation=settings.derivation)
-
-
-def denoise_array(
-    array: Array, settings: Settings, name: str, progress: Progress = silent
-) -> tuple[Array, Result]:
-    """The denoised array with its axes as they came, and the same as volumes."""
-    if not 2 <= array.ndim <= 4 or array.dtype.kind not in "iufc":
-        raise InputError(f"{name} must be numbers on 2 to 4 axes; got {array.dtype} {array.shape}.")
-    grid: Array = array.reshape(array.shape + (1,) * (4 - array.ndim))
-    repeats = 0 if array.ndim == 4 and grid.shape[0] < grid.shape[3] else 3
-    slices = min((axis for axis in (3, 2, 1, 0) if axis != repeats), key=grid.shape.__getitem__)
-    result = denoise_volumes(np.moveaxis(grid, (repeats, slices), (0, 1)), settings, name, progress)
-    after = np.moveaxis(result.after, (0, 1), (repeats, slices))
-    if settings.average and array.ndim == 4:
-        return after.squeeze(repeats), result
-    return after.reshape(array.shape), result
-
-
 def check_size(shape: tuple[int, ...], name: str) -> None:
     limits.check_count(name, "voxels", math.prod(shape), MAX_VOXELS)
     limits.check_matrix(name, *shape[-2:])
@@ -150,78 +100,89 @@ def check_size(shape: tuple[int, ...], name: str) -> None:
 def denoise_volumes(
     volumes: Array, settings: Settings, name: str, progress: Progress = silent
 ) -> Result:
-    """`volumes` are [volume, slice, row, column], at any scale. Zeros and NaN stay as they are."""
+    """`volumes` are [volume, slice, row, column], at any scale.
+
+    Zeros, NaN and areas of one value stay as they are.
+    """
     check_size(volumes.shape, name)
     volumes = volumes.astype(np.result_type(volumes.dtype, np.float32), copy=False)
     valid = np.isfinite(volumes) & (volumes != 0)
     if not valid.any():
         raise InputError(f"{name} holds nothing but zeros and NaN.")
-    unit = np.quantile(np.abs(volumes[valid]), 0.99)
-    is_complex = np.iscomplexobj(volumes)
-    scaled = (np.where(valid, volumes, 0) / unit).astype("c8" if is_complex else "f4", order="C")
-    is_magnitude = not is_complex and scaled.min() >= 0
+    unit = float(np.quantile(np.abs(volumes[valid]), 0.99))
+    single = np.complex64 if np.iscomplexobj(volumes) else np.float32
+    scaled = (np.where(valid, volumes, 0) / unit).astype(single, order="C")
 
-    given = settings.sigma and settings.sigma / unit
-    noises = [_noise_of(*pair, given, name) for pair in zip(scaled, valid, strict=True)]
-    found = [_summary(*trio, unit) for trio in zip(noises, scaled, valid, strict=True)]
-    sigma = floor_sigma = np.stack([noise.sigma for noise in noises])
+    noisy = noisy_voxels(volumes)
+    noise = _noise_model(scaled, noisy, settings, unit, name)
+    changed = valid & noisy if noisy.any() else valid
+    found = [
+        _summary(noise, index, scaled[index], changed[index], unit) for index in range(len(valid))
+    ]
     if settings.average and len(volumes) > 1:
-        scaled, sigma, floor_sigma = average_repeats(scaled, valid, sigma, name)
-        valid = valid.any(axis=0, keepdims=True)
+        scaled, sigma, floor_sigma = average_repeats(scaled, valid, noise.sigma, name)
+        floor_scale = noise.floor_scale * floor_sigma / sigma
+        noise = replace(noise, sigma=sigma, floor_scale=floor_scale)
+        valid, changed = (mask.any(axis=0, keepdims=True) for mask in (valid, changed))
         volumes = np.where(valid, scaled * unit, volumes[:1])
 
     _fill_holes(scaled, ~np.isfinite(volumes))
-    method = import_module(f".methods.{_MODULE_OF_METHOD[settings.method]}", __package__)
-    correlation = Correlation.mean([noise.correlation for noise in noises])
-    after = method.denoise(scaled / sigma, valid, correlation, settings.seed, progress) * sigma
-    with_floor = after
-    if is_magnitude and settings.remove_floor:
-        after = remove_floor(after, floor_sigma)
+    with_floor = expected_values(scaled, changed, noise, settings.method, settings.seed, progress)
 
     def finished(denoised: Array) -> Array:
-        return np.where(valid, (scaled + settings.blend * (denoised - scaled)) * unit, volumes)
+        return np.where(changed, (scaled + settings.blend * (denoised - scaled)) * unit, volumes)
 
-    return Result(volumes, finished(after), found, sigma * unit * valid, finished(with_floor))
+    kept = finished(with_floor)
+    has_floor = settings.remove_floor and noise.coils is not None
+    after = finished(noise.without_floor(with_floor)) if has_floor else kept
+    return Result(volumes, after, found, noise.sigma * unit * changed, kept)
 
 
-def _noise_of(volume: Array, valid: Array, given: float | None, name: str) -> Noise:
-    noise = estimate_noise(volume, valid)
-    if noise and given:
-        level = np.sqrt(np.mean(noise.sigma[valid] ** 2))
-        return Noise(noise.sigma * np.float32(given / level), noise.correlation, "--sigma")
-    if noise:
+def _noise_model(scaled: Array, noisy: Array, settings: Settings, unit: float, name: str) -> Noise:
+    noise = estimate_noise(scaled, noisy, settings.remove_floor)
+    if settings.sigma is None:
+        if noise is None:
+            raise InputError(
+                f"{name} has no noisy background or flat tissue, so its noise cannot be measured. "
+                "Give the standard deviation with `sigma=`."
+            )
         return noise
-    if given or not valid.any():
-        return Noise(np.full(volume.shape, given or 1, np.float32), Correlation(), "--sigma")
-    raise InputError(
-        f"{name} has no noisy background or flat tissue, so its noise cannot be measured. "
-        "Give the standard deviation with --sigma."
+    given = settings.sigma / unit
+    if noise is None:
+        return Noise(np.full(scaled.shape, given, np.float32))
+    ratio = given / float(np.sqrt(np.mean(noise.sigma[noisy] ** 2)))
+    floor_scale = noise.floor_scale / ratio
+    return replace(noise, sigma=noise.sigma * ratio, floor_scale=floor_scale, source=Noise.source)
+
+
+def _summary(noise: Noise, index: int, volume: Array, noisy: Array, unit: float) -> NoiseFound:
+    if not noisy.any():
+        return NoiseFound(0.0, (0.0, 0.0), 0.0, [0.0] * 3, "an empty volume")
+    sigmas = noise.sigma[index][noisy]
+    sigma = float(np.sqrt(np.mean(sigmas**2)))
+    low, high = (np.quantile(sigmas, [0.02, 0.98]) * unit).tolist()
+    snr = _snr(noise, index, volume, noisy)
+    neighbours = noise.correlation_at((1, 1)).neighbours
+    coils = None if noise.coils is None else round(noise.coils, 1)
+    return NoiseFound(
+        sigma * unit, (low, high), snr, neighbours, noise.source, coils, noise.coils_source
     )
 
 
-def _summary(noise: Noise, volume: Array, valid: Array, unit: float) -> NoiseFound:
-    if not valid.any():
-        return NoiseFound(0.0, (0.0, 0.0), 0.0, [0.0] * 3, "an empty volume")
-    sigmas, magnitude = noise.sigma[valid], np.abs(volume)
-    sigma = float(np.sqrt(np.mean(sigmas**2)))
-    smooth = ndimage.uniform_filter(magnitude, (1, 5, 5))[valid]
-    signal = magnitude[valid][smooth >= min(max(2 * sigma, 0.15), np.quantile(smooth, 0.95))].mean()
-    low, high = np.quantile(sigmas, [0.02, 0.98]) * unit
-    neighbours = noise.correlation.neighbours
-    return NoiseFound(sigma * unit, (low, high), float(signal) / sigma, neighbours, noise.source)
-
-
-def average_repeats(
-    volumes: Array, valid: Array, sigma: Array, name: str
-) -> tuple[Array, Array, Array]:
-    """The mean with the quieter repeats counting more, its σ, and the σ of its Rician floor."""
-    if np.iscomplexobj(volumes):  # repeats drift in phase, and would cancel
-        drift = np.angle([np.vdot(volumes[0], volume) for volume in volumes])
-        volumes = volumes * np.exp(-1j * drift).astype(np.complex64)[:, None, None, None]
-    weights = (valid | ~valid.any(axis=0)) / sigma**2
-    total = weights.sum(axis=0, keepdims=True)
-    mean, floor_sigma = (np.sum(weights * x, axis=0) / total for x in (volumes, sigma))
-    return mean, total**-0.5, floor_sigma
+def _snr(noise: Noise, index: int, volume: Array, noisy: Array) -> float:
+    """The mean signal in the object, without any floor, over σ there."""
+    some = np.s_[:: len(volume) // 16 + 1]
+    inside = noisy[some] if noisy[some].any() else np.ones_like(noisy[some])
+    sigma = noise.sigma[index][some]
+    power = np.abs(volume[some]) ** 2 * inside
+    channels = 2 if np.iscomplexobj(volume) else 2 * (noise.coils or 0.5)
+    share = ndimage.uniform_filter(inside.astype(np.float32), (1, 3, 3)).clip(0.1)
+    local = ndimage.uniform_filter(power, (1, 3, 3)) / share - channels * sigma**2
+    signal = np.sqrt(local.clip(0))
+    smooth = ndimage.uniform_filter(signal, (1, 5, 5))
+    in_object = inside & (smooth >= np.quantile(smooth[inside], 0.99) * 0.2)
+    in_object &= smooth >= min(np.quantile(smooth[inside], 0.9), channels**0.25 * sigma.mean())
+    return float(signal[in_object].mean() / np.sqrt(np.mean(sigma[in_object] ** 2)))
 
 
 def _fill_holes(volumes: Array, holes: Array) -> None:

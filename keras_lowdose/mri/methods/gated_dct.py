@@ -1,5 +1,6 @@
 """The default network: learned gains on the coefficients of sliding DCTs."""
 
+import math
 from functools import reduce
 from typing import Any
 
@@ -23,42 +24,49 @@ class GatedDct(keras.layers.Layer):
     the weighted sum of the overlapping patches, and the sum of their weights.
     """
 
-    def __init__(
-        self,
-        window: tuple[int, ...],
-        stride: int,
-        correlation: Correlation,
-        channels: int,
-        seed: int,
-    ) -> None:
+    def __init__(self, window: tuple[int, ...], stride: int, channels: int) -> None:
         super().__init__(name=f"dct_{'x'.join(map(str, window))}")
         self.window, self.stride = window, stride
-        bases = [fft.dct(np.eye(size, dtype=np.float32), norm="ortho", axis=0) for size in window]
-        self.basis = reduce(np.kron, bases)
-        spread = [basis @ correlation.root(axis, len(basis)) for axis, basis in enumerate(bases)]
-        variance = reduce(np.kron, [np.sum(part**2, axis=1) for part in spread]).clip(0.01)
-        count, deviation = len(variance), np.sqrt(variance)[:, None]
-        self.analysis, self.synthesis = self.basis / deviation, (self.basis * deviation).T
+        count = math.prod(window)
 
-        def weight(name: str, start: Any, rows: int, columns: int = 1) -> Any:
-            value = np.broadcast_to(start, (channels, rows, columns)).astype(np.float32)
-            return self.add_weight(value.shape, lambda *_, **__: value, name=name)
+        def weight(name: str, *shape: int, trainable: bool = True) -> Any:
+            return self.add_weight(shape, "zeros", name=name, trainable=trainable)
 
-        # It starts as a soft threshold on power, so a few dozen steps are enough.
-        self.own, self.nearby = weight("own", 1.5, count), weight("nearby", 1.5, count)
-        self.threshold = weight("threshold", np.reshape([3.5, 5.0][:channels], (-1, 1, 1)), count)
-        mixing = np.random.default_rng(seed).normal(0, count**-0.5, (channels, _HIDDEN, count))
-        self.hidden = weight("hidden", mixing, _HIDDEN, count)
-        self.correction = weight("correction", 0, count, _HIDDEN)
-        self.trust = weight("trust", 0, 1, _HIDDEN)
+        self.analysis = weight("analysis", count, count, trainable=False)
+        self.synthesis = weight("synthesis", count, count, trainable=False)
+        self.own = weight("own", channels, count, 1)
+        self.nearby = weight("nearby", channels, count, 1)
+        self.threshold = weight("threshold", channels, count, 1)
+        self.hidden = weight("hidden", channels, _HIDDEN, count)
+        self.correction = weight("correction", channels, count, _HIDDEN)
+        self.trust = weight("trust", channels, 1, _HIDDEN)
         self.built = True
+
+    def restart(self, correlation: Correlation, rng: np.random.Generator) -> None:
+        """Start as a soft threshold on power, from which a few dozen steps are enough."""
+        bases = [fft.dct(np.eye(size), norm="ortho", axis=0) for size in self.window]
+        variances = [correlation.variances(axis, basis) for axis, basis in enumerate(bases)]
+        basis = reduce(np.kron, bases)
+        deviation = np.sqrt(reduce(np.kron, variances).clip(0.01))[:, None]
+        channels, count, _ = self.own.shape
+        for weight, start in (
+            (self.analysis, basis / deviation),
+            (self.synthesis, (basis * deviation).T),
+            (self.own, 1.5),
+            (self.nearby, 1.5),
+            (self.threshold, np.reshape([3.5, 5.0][:channels], (-1, 1, 1))),
+            (self.hidden, rng.normal(0, count**-0.5, self.hidden.shape)),
+            (self.correction, 0),
+            (self.trust, 0),
+        ):
+            weight.assign(np.broadcast_to(start, weight.shape).astype(np.float32))
 
     def call(self, tiles: Tensor) -> tuple[Tensor, Tensor]:
         channels, *size, batch = tiles.shape
         voxels = np.arange(channels * np.prod(size), dtype=np.int32).reshape(channels, *size)
         patches = sliding_window_view(voxels, self.window, axis=(1, 2, 3))
         patches = patches[:, :, :: self.stride, :: self.stride]
-        grid, count = patches.shape[2:4], len(self.basis)
+        grid, count = patches.shape[2:4], math.prod(self.window)
         index = tf.constant(patches.transpose(0, 4, 5, 6, 1, 2, 3).ravel())
 
         pixels = tf.gather(tf.reshape(tiles, (-1, batch)), index)
@@ -87,11 +95,15 @@ class GatedDctNetwork(keras.Model):
     OVERLAP = (2, 6, 6)
     """Tiles that overlap by this much hold every patch."""
 
-    def __init__(self, slices: int, correlation: Correlation, channels: int, seed: int) -> None:
+    def __init__(self, slices: int, channels: int) -> None:
         super().__init__(name="gated_dct")
-        self.narrow = GatedDct((min(slices, 3), 4, 4), 1, correlation, channels, seed)
-        self.wide = GatedDct((1, 8, 8), 2, correlation, channels, seed + 1)
+        self.narrow = GatedDct((min(slices, 3), 4, 4), 1, channels)
+        self.wide = GatedDct((1, 8, 8), 2, channels)
         self.built = True
+
+    def restart(self, correlation: Correlation, rng: np.random.Generator) -> None:
+        self.narrow.restart(correlation, rng)
+        self.wide.restart(correlation, rng)
 
     def call(self, tiles: Tensor) -> tuple[Tensor, Tensor]:
         (total, weight), (wide_total, wide_weight) = self.narrow(tiles), self.wide(tiles)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.backend import keras, tf
+from ...core.backend import keras, own_keras_settings, tf
 from ...core.progress import Progress, tracked
 from ...core.types import Array
 from ..noise.model import Correlation
@@ -26,6 +26,7 @@ def build_dncnn(channels: int, seed: int) -> keras.Model:
     return keras.Model(noisy, keras.layers.Subtract(name="denoised")([noisy, noise]), name="dncnn")
 
 
+@own_keras_settings()
 def denoise(
     volumes: Array, valid: Array, correlation: Correlation, seed: int, progress: Progress
 ) -> Array:

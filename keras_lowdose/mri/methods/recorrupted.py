@@ -5,6 +5,8 @@ learning one from the other is learning the clean image (Pang, Zheng, Quan and J
 """
 
 import math
+import threading
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -12,11 +14,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from ...core.backend import keras, tf
+from ...core.backend import keras, own_keras_settings, tf
 from ...core.progress import Progress, tracked
 from ...core.types import Array
 from ..noise.model import Correlation
-from ..phase import smooth_phase
 from .channels import from_channels, to_channels
 from .gated_dct import GatedDctNetwork
 
@@ -29,25 +30,54 @@ _TILE = (18, 48, 48)
 _TILES_AT_ONCE = 4
 
 
+class _Learner:
+    """A network, its optimiser and their traced step.
+
+    Tracing takes as long as learning from a small scan, and TensorFlow never frees all of a
+    graph, so one learner serves every scan of its kind, one at a time.
+    """
+
+    def __init__(self, slices: int, channels: int) -> None:
+        self.network = GatedDctNetwork(slices, channels)
+        self.optimizer = keras.optimizers.Adam(_PEAK_RATE, beta_1=0.8, beta_2=0.95)
+        self.optimizer.build(self.network.trainable_variables)
+        self.step = tf.function(self._step, autograph=False)
+        self.in_use = threading.Lock()
+
+    def restart(self, correlation: Correlation, rng: np.random.Generator) -> None:
+        self.network.restart(correlation, rng)
+        for variable in self.optimizer.variables:
+            variable.assign(np.zeros(variable.shape, variable.dtype))
+
+    def _step(self, noisier: Any, target: Any, counted: Any, rate: Any) -> None:
+        with tf.GradientTape() as tape:
+            total, weight = self.network(noisier)
+            loss = tf.reduce_mean(counted * tf.square(total / weight - target))
+        variables = self.network.trainable_variables
+        self.optimizer.learning_rate = rate
+        self.optimizer.apply(tape.gradient(loss, variables), variables)
+
+
+_learner = cache(_Learner)
+
+
+@own_keras_settings()
 def denoise(
     volumes: Array, valid: Array, correlation: Correlation, seed: int, progress: Progress
 ) -> Array:
     """`volumes` are [volume, slice, row, column] in units of σ; all teach one network."""
     is_complex = np.iscomplexobj(volumes)
-    unwind = np.stack([smooth_phase(v).conj() for v in volumes]) if is_complex else None
-    if unwind is not None:
-        volumes = volumes * unwind
-    network = GatedDctNetwork(volumes.shape[1], correlation, 1 + is_complex, seed)
-    _fit(network, volumes, unwind, valid, correlation, np.random.default_rng(seed), progress)
-    run = tf.function(network, autograph=False)
-    results = [_apply(run, v) for v in tracked(volumes, len(volumes), "Denoising", progress)]
-    return np.stack(results) if unwind is None else np.stack(results) * unwind.conj()
+    learner, rng = _learner(min(volumes.shape[1], 3), 1 + is_complex), np.random.default_rng(seed)
+    with learner.in_use:
+        learner.restart(correlation, rng)
+        _fit(learner, volumes, valid, correlation, rng, progress)
+        each = tracked(volumes, len(volumes), "Denoising", progress)
+        return np.stack([_apply(learner.network, volume) for volume in each])
 
 
 def _fit(
-    network: GatedDctNetwork,
+    learner: _Learner,
     volumes: Array,
-    unwind: Array | None,
     valid: Array,
     correlation: Correlation,
     rng: np.random.Generator,
@@ -58,21 +88,9 @@ def _fit(
     batch = _CROPS_PER_STEP * (_CROP[0] // crop[0])
     steps = round(_STEPS * np.clip(volumes.size / _STEPS_AT_VOXELS, 0.6, 4) ** 0.5)
     # Crops are drawn where there is anatomy; background needs no learning.
-    level = ndimage.uniform_filter(np.abs(volumes), (1, 1, 9, 9))
+    level = ndimage.uniform_filter(np.abs(volumes) * valid, (1, 1, 9, 9))
     middle = level[:, crop[0] // 2 :][:, : slices - crop[0] + 1, 8 : rows - 7, 8 : columns - 7]
     corners = np.flatnonzero(middle >= min(1.7, np.quantile(middle, 0.9)))
-    variables = network.trainable_variables
-    optimizer = keras.optimizers.Adam(_PEAK_RATE, beta_1=0.8, beta_2=0.95)
-    optimizer.build(variables)
-
-    @tf.function(autograph=False)
-    def step(noisier: Any, target: Any, counted: Any, rate: Any) -> None:
-        with tf.GradientTape() as tape:
-            total, weight = network(noisier)
-            loss = tf.reduce_mean(counted * tf.square(total / weight - target))
-        optimizer.learning_rate = rate
-        optimizer.apply(tape.gradient(loss, variables), variables)
-
     interior = np.zeros(crop, np.float32)
     interior[:, 2:-2, 2:-2] = 1
     # The network is to be applied to noise of 1 σ, so it is trained on that too.
@@ -84,15 +102,15 @@ def _fit(
             return sliding_window_view(array, crop, axis=(1, 2, 3))[chosen]
 
         scan, inside = crops(volumes), crops(valid)
-        noise = from_channels(correlation.draw((1 + (unwind is not None), batch, *crop), rng))
-        noise = noise * inside * (1 if unwind is None else crops(unwind))
+        noise = from_channels(correlation.draw((1 + np.iscomplexobj(volumes), batch, *crop), rng))
+        noise = noise * inside
         images = (scan + _ALPHA * noise) * scale, (scan - noise / _ALPHA) * scale, inside * interior
         rate = np.array(_PEAK_RATE * min(1, 2 * (1 - count / steps)), np.float32)
-        step(*(np.moveaxis(to_channels(image), 1, -1) for image in images), rate)
+        learner.step(*(np.moveaxis(to_channels(image), 1, -1) for image in images), rate)
 
 
-def _apply(run: Any, volume: Array) -> Array:
-    """Denoise in tiles of one size, which keeps memory flat and the graph traced once."""
+def _apply(network: GatedDctNetwork, volume: Array) -> Array:
+    """Denoise in tiles of one size, which keeps memory flat."""
     margins = (int(len(volume) > 2), 4, 4)
     sizes, starts, padding = [], [], []
     for side, margin, most, overlap, stride in zip(
@@ -113,7 +131,7 @@ def _apply(run: Any, volume: Array) -> Array:
     at_once = min(len(boxes), _TILES_AT_ONCE)
     for first in range(0, len(boxes), at_once):
         tiles = [padded[boxes[(first + k) % len(boxes)]] for k in range(at_once)]
-        results = np.array(run(np.stack(tiles, axis=-1)))
+        results = np.array(network(np.stack(tiles, axis=-1)))
         for k, box in enumerate(boxes[first : first + at_once]):
             sums[:, *box] += results[..., k]
     core = tuple(slice(m, m + side) for m, side in zip(margins, volume.shape, strict=True))

@@ -1,6 +1,5 @@
-"""Gaussian noise whose level varies smoothly and whose neighbours are correlated."""
+"""What is known of a scan's noise: its level everywhere, its correlation and its floor."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -8,9 +7,9 @@ import numpy as np
 from scipy import linalg
 
 from ...core.types import Array
+from .floor import floor_of
 
-LAGS = (3, 7, 7)
-"""How far correlation is followed along slices, rows and columns."""
+_LONGEST_LAG = 15
 
 
 @dataclass(frozen=True)
@@ -22,16 +21,6 @@ class Correlation:
 
     by_axis: tuple[tuple[float, ...], ...] = ((), (), ())
 
-    @classmethod
-    def mean(cls, several: Sequence["Correlation"]) -> "Correlation":
-        padded = [
-            [np.pad(r, (0, n - len(r))) for r, n in zip(c.by_axis, LAGS, strict=True)]
-            for c in several
-        ]
-        return cls(
-            tuple(tuple(np.mean(axis, axis=0).tolist()) for axis in zip(*padded, strict=True))
-        )
-
     @property
     def neighbours(self) -> list[float]:
         return [lags[0] if lags else 0.0 for lags in self.by_axis]
@@ -39,6 +28,10 @@ class Correlation:
     def root(self, axis: int, size: int) -> Array:
         """A matrix that turns white noise into this noise along one axis."""
         return _covariance_root(self.by_axis[axis], size)
+
+    def variances(self, axis: int, basis: Array) -> Array:
+        """The variance of the noise in each row of an orthonormal `basis` along one axis."""
+        return np.sum((basis @ self.root(axis, basis.shape[1])) ** 2, axis=1)
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         """Noise of unit variance, [..., slice, row, column]."""
@@ -57,9 +50,42 @@ def _covariance_root(lags: tuple[float, ...], size: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """One volume's noise. `sigma` [slice, row, column] is that of one real channel."""
+    """`sigma` [volume, slice, row, column] is the noise of one real channel of one coil.
+
+    `zero_filling` is the number of pixels for each measured sample along rows and columns, and
+    `correlation` is that between the samples. `coils` is None where there is no noise floor.
+    `floor_scale` times `sigma` is the σ of that floor, which averaging, for one, does not lower.
+    The sources say how each was found, for the user.
+    """
 
     sigma: Array
-    correlation: Correlation
-    source: str
-    """Where the level came from, for the user."""
+    correlation: Correlation = Correlation()
+    zero_filling: tuple[float, float] = (1.0, 1.0)
+    coils: float | None = None
+    floor_scale: Array | float = 1.0
+    source: str = "`sigma=`"
+    coils_source: str = "no sign of a noise floor"
+
+    def without_floor(self, mean_magnitude: Array) -> Array:
+        if self.coils is None:
+            return mean_magnitude
+        sigma = self.sigma * self.floor_scale
+        return floor_of(self.coils).remove(mean_magnitude / sigma) * sigma
+
+    def correlation_at(self, stride: tuple[int, int], darkness: float = 0.0) -> Correlation:
+        """That between every `stride`-th pixel.
+
+        Where there is no signal, a magnitude has the square of its channels' correlation.
+        `darkness` is the share of the scan that is so.
+        """
+        by_axis = [self.correlation.by_axis[0]]
+        for lags, factor, step in zip(
+            self.correlation.by_axis[1:], self.zero_filling, stride, strict=True
+        ):
+            if factor != step:
+                samples = np.arange(-len(lags), len(lags) + 1)
+                distance = np.arange(1, _LONGEST_LAG + 1)[:, None] * step / factor - samples
+                between = np.sinc(distance) @ np.array([*lags[::-1], 1, *lags])
+                lags = tuple((between + darkness * (between**2 - between)).tolist())
+            by_axis.append(lags)
+        return Correlation(tuple(by_axis))

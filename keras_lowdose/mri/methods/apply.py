@@ -1,0 +1,55 @@
+"""Run a method on a scan under a noise model."""
+
+from importlib import import_module
+
+import numpy as np
+from scipy import ndimage
+
+from ...core.progress import Progress, silent
+from ...core.types import Array
+from ..noise.model import Noise
+from ..phase import smooth_phase
+from .interleave import join, split
+
+DEFAULT_METHOD = "gated-dct"
+MODULE_OF_METHOD = {DEFAULT_METHOD: "recorrupted", "noisier2noise": "noisier2noise"}
+SMALLEST_SIDE = 16
+_STRIDE_SLACK = 0.25
+"""A scan enlarged 1.75 times loses next to nothing in every second pixel."""
+
+
+def expected_values(
+    volumes: Array,
+    noisy: Array,
+    noise: Noise,
+    method: str = DEFAULT_METHOD,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Array:
+    """What each voxel would average over many repeats, which includes a magnitude's floor.
+
+    `volumes` are [volume, slice, row, column], and have noise where `noisy`. The networks see it
+    with a σ of 1, with the anatomy turned into the real channel, and at the measured resolution.
+    """
+    module = import_module(f".{MODULE_OF_METHOD[method]}", __package__)
+    unit = noise.sigma
+    if np.iscomplexobj(volumes):
+        unit = unit * np.stack([smooth_phase(volume) for volume in volumes])
+    down, across = (
+        min(int(factor + _STRIDE_SLACK), side // SMALLEST_SIDE)
+        for factor, side in zip(noise.zero_filling, volumes.shape[2:], strict=True)
+    )
+    stride = (down, across)
+    correlation = noise.correlation_at(stride, _darkness(volumes, noisy, noise))
+    parts = split(volumes / unit, stride), split(noisy, stride)
+    return join(module.denoise(*parts, correlation, seed, progress), stride, volumes.shape) * unit
+
+
+def _darkness(volumes: Array, noisy: Array, noise: Noise) -> float:
+    """How much of a magnitude's power is noise, on average."""
+    if noise.coils is None:
+        return 0.0
+    some = np.s_[0, :: len(volumes[0]) // 8 + 1]
+    power = ndimage.uniform_filter((volumes[some] / noise.sigma[some]) ** 2, (1, 7, 7))
+    share = 2 * noise.coils / np.maximum(power, 2 * noise.coils)
+    return float(np.sum(share * noisy[some]) / max(noisy[some].sum(), 1))

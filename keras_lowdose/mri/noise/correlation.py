@@ -1,0 +1,146 @@
+"""Measure how the noise of neighbouring voxels is related, as filters and resampling make it.
+
+Anatomy is correlated too, so what texture could explain is not believed. Noise that is wrongly
+taken for white is underrated, which does no harm.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...core.types import Array
+from .blocks import Blocks, dct_basis
+from .level import FINEST, UNEVEN_RARITY, Detail, finest_needed, typical_rarity
+from .model import Correlation
+
+Lags = tuple[float, ...]
+
+_FROM_TEXTURE = 0.05
+"""The correlation that anatomy leaves in white noise, for each unit of rarity."""
+_LEAST = 0.05
+_PURE, _PLAIN, _BUSY = 0.3, 0.7, 4.0
+"""Rarities: next to no anatomy, too little to mislead, and too much to see through."""
+_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class _Measured:
+    """`chance` is how far a correlation may stray by chance."""
+
+    by_axis: tuple[Lags, ...]
+    rarity: float
+    chance: float
+
+    @property
+    def neighbours(self) -> Array:
+        return np.array(Correlation(self.by_axis).neighbours)
+
+    def believed(self) -> list[Lags]:
+        texture, size = _FROM_TEXTURE * self.rarity, np.abs(self.neighbours)
+        least = np.hypot(texture, self.chance) + _LEAST
+        # Filters mostly act on both axes of the plane, whereas texture often favours one.
+        is_real = size > least + 0.6 * texture
+        is_real[1:] |= size[1:].min() > least
+        is_real &= self.rarity < np.array([_BUSY / 2, _BUSY, _BUSY])
+        return [
+            _weakened(lags, 1 - 0.6 * texture / first) if real else ()
+            for lags, real, first in zip(self.by_axis, is_real, size, strict=True)
+        ]
+
+
+def measure_correlation(
+    blocks: Blocks, group: Array, in_tissue: Array, is_complex: bool
+) -> tuple[Correlation, float]:
+    """That of the tissue's noise, and how much more its finest detail has from slice to slice.
+
+    That excess is anatomy. `group` numbers the blocks that share a noise level.
+    """
+    tissue = _measure(blocks.only(in_tissue), group[in_tissue])
+    by_axis = tissue.believed()
+    if tissue.rarity > _PLAIN * (not is_complex) and np.mean(~in_tissue) > 0.1:
+        background = _measure(blocks.only(~in_tissue), group[~in_tissue])
+        if background.rarity < _BUSY / 2:
+            likely = tissue.neighbours - 0.6 * _FROM_TEXTURE * tissue.rarity
+            lags = background.believed()
+            by_axis = list(map(_reconciled, by_axis, likely, lags))
+            if is_complex:  # turning each slice by its own phase blurs only that across slices
+                by_axis[1:] = lags[1:]
+    correlation = Correlation(tuple(by_axis))
+    excess = tissue.neighbours[0] - correlation.neighbours[0] - tissue.chance
+    return correlation, float(np.clip(excess, 0, 0.9))
+
+
+def _reconciled(tissue: Lags, neighbour: float, background: Lags) -> Lags:
+    """A background has no texture. Its correlation is the tissue's or, where a magnitude was taken
+    of correlated noise, the square of that."""
+    if not background:
+        return tissue if tissue and tissue[0] < np.sqrt(_LEAST / 2) else ()
+    if background[0] < 0:
+        return background
+    first = np.clip(neighbour, background[0], np.sqrt(background[0]))
+    return (
+        _short((float(first), *background[1:]))
+        if not tissue
+        else _weakened(tissue, first / tissue[0])
+    )
+
+
+def _measure(blocks: Blocks, group: Array) -> _Measured:
+    correlation, together = Correlation(), np.zeros_like(group)
+    for done in range(1, _ROUNDS + 1):
+        detail = Detail.of(blocks, correlation)
+        cells = detail.levels(group)
+        overall = float(detail.levels(together).rarity[0]) - UNEVEN_RARITY
+        typical = max(typical_rarity(cells.rarity[group]), overall)
+        # A cell that is all anatomy passes for loud noise, so it takes the level of the clear ones.
+        is_clear = (cells.rarity < typical + 1.5) & (cells.error < 0.3) & (typical < 2.5)
+        usual = detail.levels((~is_clear[group] & is_clear.any()).astype(int)).deviation[0]
+        deviation = np.where(is_clear, cells.deviation, np.minimum(cells.deviation, usual))[group]
+        pooled = detail.over(deviation**2).levels(together)
+        rarity, weight = max(float(pooled.rarity[0]), overall), pooled.weight
+        finest = finest_needed(rarity) if done == _ROUNDS else FINEST
+        fine = slice(round(0.62 * finest * blocks.side), None)
+        probe = blocks.probe / deviation[:, None, None].clip(1e-12).astype(np.float32)
+        across = _across_slices(blocks, probe[:, fine, fine], weight)
+        correlation = Correlation((across, *_in_plane(probe, fine, weight, rarity > _PURE)))
+    samples = weight.sum() ** 2 / np.sum(weight**2).clip(1e-30) / blocks.overlap * 3 * blocks.side
+    return _Measured(correlation.by_axis, rarity, min(2 / np.sqrt(max(samples, 1)), 0.2))
+
+
+def _weakened(lags: Lags, share: float) -> Lags:
+    weaker = np.array(lags) * share ** np.minimum(np.arange(1, len(lags) + 1), 1 + (share < 1))
+    return tuple(weaker.tolist())
+
+
+def _short(lags: Lags) -> Lags:
+    """A filter's correlation dies away about as a bell curve does. A longer tail is anatomy's."""
+    steps = np.arange(1, len(lags) + 1)
+    return tuple(np.minimum(lags, abs(lags[0]) ** steps**1.7).tolist())
+
+
+def _in_plane(probe: Array, fine: slice, weight: Array, has_anatomy: bool) -> list[Lags]:
+    """The correlation along one axis shows in the fine detail along the other, as anatomy hardly
+    does. What anatomy there is, and ringing, lie mostly in the first coefficient."""
+    side = probe.shape[-1]
+    basis, power = dct_basis(side), np.tensordot(weight, probe**2, 1) / weight.sum().clip(1e-30)
+    lags = range(side // 2 + 1 - has_anatomy)
+    bands = [np.eye(side, k=lag) * (2 if lag else 1) for lag in lags]
+    design = np.stack([np.diagonal(basis @ band @ basis.T) for band in bands], axis=1)
+    by_axis = []
+    for variances in (power[:, fine].mean(axis=1), power[fine].mean(axis=0)):
+        relative = (design / variances.clip(1e-30)[:, None])[int(has_anatomy) :]
+        covariances = np.linalg.lstsq(relative, np.ones(len(relative)))[0]
+        found = tuple((covariances[1:] / max(covariances[0], 1e-30)).clip(-0.95, 0.95).tolist())
+        by_axis.append(_short(found) if has_anatomy else found)
+    return by_axis
+
+
+def _across_slices(blocks: Blocks, corner: Array, weight: Array) -> Lags:
+    lags = []
+    for lag in range(1, min(4, len(blocks.centres[0]))):
+        first, second = blocks.pairs_across_slices(lag)
+        both = np.sqrt(weight[first] * weight[second])
+        product = both @ np.sum(corner[first] * corner[second], axis=(1, 2))
+        power = both @ np.sum(corner[first] ** 2 + corner[second] ** 2, axis=(1, 2)) / 2
+        lags.append(float(product / max(power, 1e-30)))
+    return tuple(lags)

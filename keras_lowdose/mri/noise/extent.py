@@ -1,0 +1,26 @@
+"""Where a scan has noise at all: not in masks, padding, constant backgrounds or saturation."""
+
+import numpy as np
+from scipy import ndimage
+
+from ...core.types import Array
+
+
+def noisy_voxels(volumes: Array) -> Array:
+    """`volumes` are [volume, slice, row, column]. A lone zero is rounded noise, and counts."""
+    fixed = ~np.isfinite(volumes)
+    fixed |= _in_squares(volumes == 0, 2)
+    same_below, same_beside = (volumes == np.roll(volumes, -1, axis) for axis in (2, 3))
+    flat = _in_squares(same_below & same_beside & np.roll(same_below, -1, 3), 2)
+    for axis in (2, 3):
+        flat |= np.roll(flat, 1, axis)
+    # The tips and fringes of such an area have its value too.
+    for axis, same in ((2, same_below), (3, same_beside)):
+        flat |= same & np.roll(flat, -1, axis) | np.roll(same & flat, 1, axis)
+    return ~(fixed | flat)
+
+
+def _in_squares(marked: Array, side: int) -> Array:
+    if not marked.any():
+        return marked
+    return ndimage.grey_opening(marked, (1, 1, side, side))

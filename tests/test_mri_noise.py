@@ -1,0 +1,144 @@
+"""The noise model, against the noise that was put in. No network runs here."""
+
+import numpy as np
+import pytest
+from mri_scans import BODY, CENTRE, CLEAN, PHASE, magnitude, white, zero_filled
+from scipy import ndimage, stats
+
+from keras_lowdose.mri.methods.interleave import join, split
+from keras_lowdose.mri.noise.estimate import estimate_noise
+from keras_lowdose.mri.noise.extent import noisy_voxels
+from keras_lowdose.mri.noise.floor import coils_with_level, floor_of
+from keras_lowdose.mri.noise.model import Correlation
+
+
+def measure(scan):
+    volumes = scan.reshape(-1, *scan.shape[-3:]).astype("c8" if np.iscomplexobj(scan) else "f4")
+    return estimate_noise(volumes, noisy_voxels(volumes))
+
+
+def sigma_range(noise, true):
+    return np.quantile((noise.sigma[0] / true)[BODY], [0.05, 0.95])
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("form", [np.asarray, np.abs])
+def test_noise_that_triples_in_the_centre_is_mapped(form, masked):
+    noise = measure(form(CLEAN * PHASE + 0.05 * CENTRE * white()) * (BODY if masked else 1))
+    assert sigma_range(noise, 0.05 * CENTRE) == pytest.approx(1, abs=0.17)
+    assert (noise.correlation.neighbours, noise.zero_filling) == ([0, 0, 0], (1, 1))
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.abs])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_correlation_is_found_along_its_axis(form, axis):
+    added = ndimage.gaussian_filter1d(white(), 0.65, axis, mode="wrap")
+    added *= 0.1 / added.real.std()
+    noise = measure(form(CLEAN * PHASE + added) * BODY)
+    true = [np.mean(added.real * np.roll(added.real, 1, along)) / 0.01 for along in range(3)]
+    assert noise.correlation.neighbours == pytest.approx(true, abs=0.1)
+    assert sigma_range(noise, 0.1) == pytest.approx(1, abs=0.12)
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.abs])
+@pytest.mark.parametrize("factor", [1.5, 2, 3])
+def test_zero_filling_is_read_off_the_spectrum(form, factor):
+    noise = measure(form(zero_filled((CLEAN * PHASE + 0.15 * white())[:2], factor)))
+    assert noise.zero_filling == pytest.approx((factor, factor), rel=0.04)
+    assert np.median(noise.sigma) == pytest.approx(0.15, rel=0.06)
+
+
+@pytest.mark.parametrize(("coils", "sigma"), [(1, 0.5), (1, 0.02), (4, 0.3), (32, 0.1), (32, 0.3)])
+def test_coils_are_counted_in_the_background(coils, sigma):
+    noise = measure(magnitude(CLEAN, sigma, coils))
+    assert (noise.coils, noise.coils_source) == (pytest.approx(coils, rel=0.1), "the background")
+    assert sigma_range(noise, sigma) == pytest.approx(1, abs=0.07)
+
+
+@pytest.mark.parametrize("coils", [1, 4])
+def test_floor_of_a_masked_scan_is_found_in_its_dark_tissue(coils):
+    noise = measure(magnitude(CLEAN, 0.4, coils) * BODY)
+    floor = floor_of(noise.coils).level * noise.floor_scale * noise.sigma[0][BODY].mean()
+    assert floor == pytest.approx(0.4 * floor_of(coils).level, rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "scan", [np.ones_like(CLEAN), 1 + 0.3 * CLEAN, 1 + CLEAN, (1 + CLEAN) * BODY]
+)
+def test_even_tissue_is_not_taken_for_the_floor_of_many_coils(scan, seed):
+    noise = measure(magnitude(scan, 0.1, seed=seed) * (scan > 0))
+    assert noise.coils in (None, 1)
+
+
+def test_one_slightly_negative_voxel_leaves_the_floor_but_signed_values_have_none():
+    scan = magnitude(CLEAN, 0.3)
+    scan[0, 0, 0] = -1e-6
+    assert measure(scan).coils == 1
+    assert measure(CLEAN + 0.3 * white().real).coils is None
+
+
+def test_repeats_give_sigma_where_texture_hides_it():
+    textured = CLEAN * (1 + 0.1 * white(9).real)
+    noise = measure(np.stack([magnitude(textured, 0.03, seed=k) * BODY for k in range(3)]))
+    assert "differences" in noise.source
+    assert sigma_range(noise, 0.03) == pytest.approx(1, abs=0.06)
+
+
+def test_copies_are_not_taken_for_repeats():
+    scan = magnitude(CLEAN, 0.1)
+    assert sigma_range(measure(np.stack([scan, scan])), 0.1) == pytest.approx(1, abs=0.05)
+
+
+def test_each_volume_has_its_own_level_and_an_empty_one_does_no_harm():
+    scans = [magnitude(CLEAN, 0.05), 0 * CLEAN, magnitude(CLEAN, 0.15, seed=1)]
+    assert np.median(measure(np.stack(scans)).sigma[::2], axis=(1, 2, 3)) == pytest.approx(
+        [0.05, 0.15], rel=0.05
+    )
+
+
+@pytest.mark.parametrize("level", [0.1, 8])
+def test_background_that_disagrees_with_the_tissue_is_not_believed(level):
+    scan = np.where(BODY, magnitude(CLEAN, 0.1), magnitude(0 * CLEAN, 0.1 * level, seed=1))
+    assert sigma_range(measure(scan), 0.1) == pytest.approx(1, abs=0.15)
+
+
+def test_thin_mask_is_measured_in_smaller_blocks():
+    ribbon = np.zeros(CLEAN.shape, bool)
+    ribbon[:, 20:76, 44:51] = True
+    noise = measure(magnitude(np.ones_like(CLEAN), 0.1) * ribbon)
+    assert noise.sigma[0][ribbon].mean() == pytest.approx(0.1, rel=0.12)
+
+
+def test_areas_of_one_value_have_no_noise_but_lone_zeros_do():
+    scan = np.where(BODY, magnitude(CLEAN, 0.1), 7)
+    scan[0, 48, 48] = 0
+    np.testing.assert_array_equal(noisy_voxels(scan[None])[0], BODY)
+
+
+def test_drawn_noise_has_the_asked_correlation():
+    drawn = Correlation(((0.4,), (0.6, 0.1), ())).draw((8, 6, 40, 40), np.random.default_rng(0))
+    assert drawn.std() == pytest.approx(1, abs=0.02)
+    lagged = [
+        np.mean(np.moveaxis(drawn, a, 0)[1:] * np.moveaxis(drawn, a, 0)[:-1]) for a in (1, 2, 3)
+    ]
+    assert lagged == pytest.approx([0.4, 0.6, 0], abs=0.03)
+
+
+@pytest.mark.parametrize("coils", [1, 2.5, 32, 150])
+def test_floor_agrees_with_the_non_central_chi_distribution(coils):
+    amplitudes, floor = np.array([0.7, 1.5, 3, 20]), floor_of(coils)
+    shares = (np.arange(4000)[:, None] + 0.5) / 4000
+    magnitudes = np.sqrt(stats.ncx2.ppf(shares, 2 * coils, amplitudes**2))
+    means = magnitudes.mean(axis=0)
+    assert floor.remove(np.full((1, 1), means[-1])) == pytest.approx(20, abs=0.02)
+    assert floor.remove(np.full((1, 1), floor.level)) == pytest.approx(0, abs=0.01)
+    assert floor.variance_at(means) == pytest.approx(magnitudes.var(axis=0), abs=0.01)
+    assert coils_with_level(floor.level) == pytest.approx(coils, rel=0.005)
+
+
+def test_interleaved_images_join_again():
+    volumes = np.arange(2 * 3 * 7 * 11).reshape(2, 3, 7, 11)
+    parts = split(volumes, (2, 3))
+    np.testing.assert_array_equal(parts[6], volumes[1, :, ::2, ::3])
+    np.testing.assert_array_equal(join(parts, (2, 3), volumes.shape), volumes)
