@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from builders import LOWDOSE, noisy_pair
+from builders import LOWDOSE, noisy_pair, run
 
 import keras_lowdose as kl
 from keras_lowdose.core import threads
@@ -111,3 +111,14 @@ def test_users_keras_settings_change_nothing_and_are_kept(tmp_path):
         assert keras.config.dtype_policy().name == "mixed_float16"
     np.testing.assert_allclose(loaded, kl.denoise(hu), atol=0.05)
     assert (built.shape, built.dtype) == ((*hu.shape, 1), "float32")
+
+
+def test_one_slice_is_never_convolved_by_onednns_reference_loops():
+    script = """
+from keras_lowdose.core.backend import tf
+print(tf.nn.conv2d(tf.ones((1, 24, 24, 32)), tf.ones((3, 3, 32, 32)), 1, "SAME").numpy().max())
+"""
+    plain = {name: value for name, value in os.environ.items() if "ONEDNN" not in name}
+    done = run(sys.executable, "-c", script, env=plain | {"ONEDNN_VERBOSE": "1"})
+    assert done.stdout.endswith("288.0\n")
+    assert "convolution,ref" not in done.stdout

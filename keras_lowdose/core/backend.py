@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 
+import numpy as np
+
 from .errors import Unavailable
 from .threads import cpu_device, usable_cores
 
@@ -95,6 +97,12 @@ def tensorflow_device() -> str:
     return cpu_device()
 
 
+def _has_avx512() -> bool:
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    usable = extensions.get("baseline", []) + extensions.get("found", [])
+    return any(name.startswith(("AVX512", "X86_V4")) for name in usable)
+
+
 def _limit_threads() -> None:
     """TensorFlow knows neither a CPU quota nor `set_threads`. A count given to it directly wins."""
     pools = tf.config.threading
@@ -110,8 +118,9 @@ if not (find_spec("tensorflow") and find_spec("keras")):
         "Add it with: pip install tensorflow keras tf2onnx"
     )
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-if platform.machine() == "x86_64":  # TensorFlow leaves it off on AVX2, which also gains by it
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+if platform.machine() in ("x86_64", "AMD64"):
+    # Without AVX-512, oneDNN convolves a batch of one in plain loops, hundreds of times slower.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", str(int(_has_avx512())))
 with _tensorflow_as_backend(), _without_collections(), muted_stderr():
     import keras
     import tensorflow as tf
