@@ -63,7 +63,7 @@ class Noise:
     zero_filling: tuple[float, float] = (1.0, 1.0)
     coils: float | None = None
     floor_scale: Array | float = 1.0
-    source: str = "`sigma=`"
+    source: str = "the given sigma"
     coils_source: str = "no sign of a noise floor"
 
     def without_floor(self, mean_magnitude: Array) -> Array:
