@@ -5,7 +5,7 @@ from builders import dicom_slice, phantom, save_nifti, voxels_of
 from pydicom import uid
 from scipy import fft, ndimage
 
-from keras_lowdose.mri.denoise import NoiseFound, Result
+from keras_lowdose.mri.denoise import NoiseFound, Result, check_size
 from keras_lowdose.mri.repeats import average_repeats
 
 TRUTH = 100 * np.pad((phantom(3, (40, 44)) + 1000) / 1040, ((0, 0), (8, 8), (8, 8)))
@@ -73,6 +73,7 @@ def without_network(monkeypatch):
     given = []
 
     def stand_in(volumes, settings, name, progress):
+        check_size(volumes.shape, name)
         given.append((volumes, settings))
         found = [NoiseFound(SIGMA, (SIGMA, SIGMA), 10, [0, 0, 0], "a test")] * len(volumes)
         valid = np.isfinite(volumes) & (volumes != 0)

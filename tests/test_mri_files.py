@@ -138,6 +138,15 @@ def test_field_map_gives_derived_magnitude_and_phase_series(lowdose, data, tmp_p
     assert types == [["DERIVED", "M"], ["DERIVED", "P"]]
 
 
+def test_a_series_without_anything_to_learn_from_does_not_stop_its_study(lowdose, tmp_path):
+    write_mr(tmp_path / "in", 1, (MAGNITUDE[:, :8], "M", {}))
+    write_mr(tmp_path / "in", 2, (MAGNITUDE, "M", {}))
+    run = lowdose("denoise-mri", "in", "out", "--noise-map", "sigma.nii")
+    assert "Skipped series 1 in in: has the shape" in run.out
+    assert run.out.endswith("Wrote out and sigma_002_series2.nii\n")
+    assert [folder.name for folder in (tmp_path / "out").iterdir()] == ["002_series2"]
+
+
 def test_a_phase_alone_is_refused_with_the_way_forward(lowdose, tmp_path):
     write_mr(tmp_path / "in", 3, (PHASE, "P", {}))
     save(tmp_path / "sub-1_part-phase_T2w.nii", PHASE)

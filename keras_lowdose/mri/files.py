@@ -98,8 +98,10 @@ def _prepare_scans(paths: _Paths, run: Run, outputs: Outputs) -> _Work:
     skipped = list(dict.fromkeys([*found.skipped, *phases.skipped, *plan.skipped]))
 
     def work(picture: Path | None) -> Outcome:
-        write_plan(plan, drafts, run, picture)
-        return Outcome(written, run.noise, skipped, asdict(run.settings), run.device)
+        unusable = write_plan(plan, drafts, run, picture)
+        unwritten = {draft.name for draft in drafts.noise_maps if not draft.exists()}
+        paths = [path for path in written if path.name not in unwritten]
+        return Outcome(paths, run.noise, [*skipped, *unusable], asdict(run.settings), run.device)
 
     return work
 

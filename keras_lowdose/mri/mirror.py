@@ -54,11 +54,11 @@ def denoise_job(
     if not all(scans.values()):
         name, reason = plan.skipped[0]
         raise InputError(f"{name} is {reason}. Move it away from {job.name}.")
-    job.outputs[first].skipped.extend(plan.skipped)
     maps = {}
     if map_word and is_volume_name(first.name):
         maps[job.beside(map_word)] = plan.leads[0]
     elif map_word:
         log.info("%s is DICOM, so it gets no noise map in a cohort.", job.name)
-    write_plan(plan, Drafts(scans, maps), run, picture)
+    unusable = write_plan(plan, Drafts(scans, maps), run, picture)
+    job.outputs[first].skipped.extend([*plan.skipped, *unusable])
     return run.noise

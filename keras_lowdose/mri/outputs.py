@@ -8,9 +8,9 @@ from ..core.staging import Outputs
 from ..scans.dicom.series import DicomSeries
 from ..scans.discover import Found, only_series
 from ..scans.formats import is_volume_name, volume_stem
-from ..scans.io import claim_scans, write_all, write_series
+from ..scans.io import claim_scans, places_in, write_series
 from ..scans.series import Derivation, Series
-from .denoised_series import DenoisedSeries
+from .denoised_series import CannotDenoiseError, DenoisedSeries
 from .plan import Plan
 from .run import Run
 
@@ -35,13 +35,23 @@ def claim_plan(
     return drafts, [*scans, *maps]
 
 
-def write_plan(plan: Plan, drafts: Drafts, run: Run, picture: Path | None) -> None:
+def write_plan(plan: Plan, drafts: Drafts, run: Run, picture: Path | None) -> list[tuple[str, str]]:
+    """Returns the series that could not be denoised, which do not stop the rest of a folder."""
     new = DenoisedSeries(plan.groups, run, picture=picture, keep_sigma=bool(drafts.noise_maps))
     derivation = run.derivation(plan.is_average)
-    for draft, series in drafts.scans.items():
-        write_all(Found(series, []), draft, new.slices, derivation)
+    faults: dict[Series, InputError] = {}
+    for draft, several in drafts.scans.items():
+        for series, path in places_in(Found(several, []), draft).items():
+            try:
+                write_series(new.slices(series), series, path, derivation)
+            except CannotDenoiseError as fault:
+                faults[series] = fault
+        if all(series in faults for series in several):
+            raise faults[several[0]]
     for draft, lead in drafts.noise_maps.items():
-        write_series(new.sigma(lead), lead, draft, _NOISE_MAP, as_float=True)
+        if lead not in faults:
+            write_series(new.sigma(lead), lead, draft, _NOISE_MAP, as_float=True)
+    return [(one.name, str(fault).removeprefix(f"{one.name} ")) for one, fault in faults.items()]
 
 
 def _scan_paths(plan: Plan, out: Path) -> dict[Path, list[Series]]:

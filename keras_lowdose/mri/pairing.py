@@ -7,7 +7,7 @@ from itertools import groupby
 from ..core.errors import InputError
 from ..scans.labels import Label, contrast_differences
 from ..scans.series import Series
-from .denoise import check_size
+from .denoise import SMALLEST_SIDE, check_size
 from .stacks import Stack
 
 Joined = dict[str, Stack]
@@ -87,7 +87,9 @@ def group_volumes(volumes: list[Joined], average: bool) -> list[Group]:
                 f"{group.name} does not hold repeats of one scan: {difference}. Averaging would "
                 "mix them; leave out `average=True`, or give only the repeats."
             )
-        check_size((len(group.volumes), *group.leads[0].shape), group.name)
+        shape = (len(group.volumes), *group.leads[0].shape)
+        if len(groups) == 1 or min(shape[-2:]) >= SMALLEST_SIDE:  # in a study, those are skipped
+            check_size(shape, group.name)
     return groups
 
 
