@@ -71,7 +71,7 @@ def test_lack_of_memory_gets_one_line_and_leaves_nothing(lowdose, series, monkey
 
     monkeypatch.setattr("onnxruntime.InferenceSession.run", fail)
     assert lowdose("denoise", series, "out").refused("not enough memory", "--threads")
-    assert os.listdir() == ["scan"]
+    assert [path.name for path in series.parent.iterdir()] == ["scan"]
 
 
 def test_thread_count_is_the_least_of_the_quota_and_the_choice(lowdose, series, monkeypatch):

@@ -85,6 +85,9 @@ def _without_collections() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # this pair makes them old without scanning them once
+            gc.freeze()
+            gc.unfreeze()
         if was_on:
             gc.enable()
 
