@@ -1,62 +1,48 @@
-"""The shipped model beside BM3D on the test patient, and its checks with default settings.
+"""The shipped model beside BM3D at its best σ and blend, on the scans that are kept for reporting.
 
-`--write-card` also records the scores in the shipped model's card.
+`--write-card` also records the model's scores in its card, and `--no-bm3d` leaves the peer out.
 """
 
 import json
 import sys
+from dataclasses import replace
 
-import numpy as np
 import onnx
 from common import DATA
 
 import keras_lowdose
-from keras_lowdose.evaluation.demo import sample_pair
-from keras_lowdose.evaluation.metrics import CONVENTION, rmse_hu
-from keras_lowdose.models.folder import SHIPPED
-from keras_lowdose.scans.pairs import find_pairs
+from keras_lowdose.evaluation.metrics import CONVENTION
+from keras_lowdose.models.folder import CARD_FILE, ONNX_FILE, SHIPPED, ModelFolder
 
-LOW, FULL = DATA / "ct/test/low", DATA / "ct/test/full"
-GROUPS = {"3 mm": ("*.nii.gz", [35, 45, 55]), "1 mm": ("*_1mm_*", [80, 100, 120])}
+GROUPS = {
+    "3 mm": ("test", "*.nii.gz"),
+    "1 mm": ("test", "*_1mm_*"),
+    "tenth dose": ("tenth_dose", "*.nii.gz"),
+}
+
+
+def write_card(scores: dict[str, str]) -> None:
+    card = ModelFolder.open("shipped").card
+    card = replace(card, scores=card.scores | {"patients that were never trained on": scores})
+    (SHIPPED / CARD_FILE).write_text(card.to_json())
+    model = onnx.load(SHIPPED / ONNX_FILE)
+    (entry,) = (entry for entry in model.metadata_props if entry.key == "card")
+    entry.value = json.dumps(card.to_dict())
+    onnx.save(model, SHIPPED / ONNX_FILE)
 
 
 def main() -> None:
-    scores: dict[str, str] = {"convention": CONVENTION}
-    for group, (pattern, sigmas) in GROUPS.items():
-        scans = [sorted(side.glob(pattern)) for side in (LOW, FULL)]
-        rows = keras_lowdose.evaluate(*scans, disc_slices=6)["rows"]
-        for row in rows:
-            scores[f"{group}, {row['method']}"] = f"{row['psnr_db']:.2f} dB, SSIM {row['ssim']:.4f}"
-        (kept,) = (
-            d for d in rows[-1]["contrast_kept"] if (d["diameter_mm"], d["contrast_hu"]) == (8, 30)
-        )
-        shift = rows[-1]["bias_hu"]["soft_tissue"] - rows[0]["bias_hu"]["soft_tissue"]
-        scores[f"{group}, 8 mm 30 HU disc, contrast kept"] = f"{kept['share']:.1%}"
-        scores[f"{group}, soft tissue moved by"] = f"{shift:+.2f} HU"
-        pairs = [pair.read(0) for pair in find_pairs(*scans)]
-        for dose, pieces in zip(("low", "full"), zip(*pairs, strict=True), strict=True):
-            change = np.mean([rmse_hu(keras_lowdose.denoise(p.values), p.values) for p in pieces])
-            scores[f"{group}, {dose}-dose slices changed by"] = f"{change:.1f} HU RMS"
-        if "--no-bm3d" not in sys.argv:
-            peer = keras_lowdose.evaluate(
-                *scans, models=[], baselines=["bm3d"], sigmas_hu=sigmas, disc_slices=0
-            )
-            for row in peer["rows"][1:]:
-                print(f"{group}, {row['method']}: {row['psnr_db']:.2f} dB, SSIM {row['ssim']:.4f}")
-    clean = sample_pair()[1]
-    scores["noise-free phantom changed by"] = (
-        f"{rmse_hu(keras_lowdose.denoise(clean), clean):.2f} HU RMS"
-    )
-    print(json.dumps(scores, indent=1))
-
+    scores = {"convention": CONVENTION}
+    baselines = [] if "--no-bm3d" in sys.argv else ["bm3d"]
+    for group, (folder, pattern) in GROUPS.items():
+        scans = [sorted((DATA / "ct" / folder / side).glob(pattern)) for side in ("low", "full")]
+        for row in keras_lowdose.evaluate(*scans, baselines=baselines, disc_slices=0).rows:
+            name, score = f"{group}, {row.method}", f"{row.psnr_db:.2f} dB, SSIM {row.ssim:.4f}"
+            print(f"{name}: {score}", flush=True)
+            if not row.method.startswith("bm3d"):
+                scores[name] = score
     if "--write-card" in sys.argv:
-        card = json.loads((SHIPPED / "card.json").read_text())
-        card["scores"]["test patient L506, never trained on"] = scores
-        (SHIPPED / "card.json").write_text(json.dumps(card, indent=2) + "\n")
-        model = onnx.load(SHIPPED / "model.onnx")
-        (entry,) = (entry for entry in model.metadata_props if entry.key == "card")
-        entry.value = json.dumps(card)
-        onnx.save(model, SHIPPED / "model.onnx")
+        write_card(scores)
 
 
 if __name__ == "__main__":

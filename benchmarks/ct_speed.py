@@ -1,4 +1,7 @@
-"""Speed and memory of `lowdose denoise` on L109, beside BM3D and the paper's network."""
+"""Speed and memory of `lowdose denoise` on L109, beside lowdose-ct-1, BM3D and `cnn5`.
+
+`--long` adds a series ten times as long.
+"""
 
 import cProfile
 import io
@@ -6,6 +9,7 @@ import json
 import math
 import os
 import pstats
+import subprocess
 import sys
 import tempfile
 import time
@@ -18,10 +22,10 @@ import bm3d
 import numpy as np
 import onnx
 import pydicom
-from common import DATA, LOWDOSE, measure, print_machine
+from common import DATA, LOWDOSE, ROOT, measure, print_machine
 
 import keras_lowdose
-from keras_lowdose.inference.denoiser import onnxruntime
+from keras_lowdose.inference.runtime import onnxruntime
 from keras_lowdose.models.folder import SHIPPED
 
 SCAN = DATA / "ct/L109_quarter_dose.zip"
@@ -57,11 +61,7 @@ def profile_network(hu: np.ndarray, folder: Path) -> tuple[float, Counter]:
         share[event["args"]["op_name"]] += event["dur"] / sum(e["dur"] for e in events)
     graph = onnx.load(SHIPPED / "model.onnx").graph
     weights = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
-    pixels = {
-        "head|encode|decode|tail": hu.size / 4,
-        "down|block|up": hu.size / 16,
-        "coarse": hu.size,
-    }
+    pixels = {"head|encode|decode|tail": hu.size / 4, "down|block|up": hu.size / 16}
     flop = sum(
         2 * weights[node.input[1]] * count
         for node in graph.node
@@ -69,6 +69,14 @@ def profile_network(hu: np.ndarray, folder: Path) -> tuple[float, Counter]:
         if node.op_type == "Conv" and any(f"_{word}" in node.name for word in words.split("|"))
     )
     return flop / 1e9, share
+
+
+def first_model(folder: Path) -> Path:
+    """lowdose-ct-1, from the repository's history."""
+    path = folder / "ct1.onnx"
+    show = ["git", "-C", ROOT, "show", "9a76e90:keras_lowdose/weights/model.onnx"]
+    path.write_bytes(subprocess.run(show, capture_output=True, check=True).stdout)
+    return path
 
 
 def ten_times_as_long(folder: Path) -> Path:
@@ -89,6 +97,8 @@ def main(folder: Path) -> None:
     ours = measure(*LOWDOSE, "denoise", SCAN, folder / "out")
     per_slice = ours.seconds / len(scan)
     print(f"lowdose denoise: {ours}, {per_slice:.3f} s a slice")
+    first = measure(*LOWDOSE, "denoise", SCAN, folder / "first", "--model", first_model(folder))
+    print(f"with lowdose-ct-1: {first}, {first.seconds / len(scan):.3f} s a slice")
 
     seconds = best_seconds(lambda: bm3d.bm3d(scan[64] / 4095, 45 / 4095))
     print(f"bm3d: {seconds:.2f} s a slice, {seconds / per_slice:.0f} times ours")
@@ -111,6 +121,8 @@ def main(folder: Path) -> None:
         f"reading and writing, profiled: {pstats.Stats(files).total_tt / len(scan):.3f} s a slice"
     )
 
+    if "--long" not in sys.argv:
+        return
     long = measure(*LOWDOSE, "denoise", ten_times_as_long(folder / "long"), folder / "long_out")
     print(f"ten times as long: {long}")
     keras_lowdose.denoise_files(folder / "long", folder / "long.nii", blend=0)

@@ -21,7 +21,7 @@ def quick(folder: Path) -> None:
     test = keras_lowdose.evaluate(
         CT / "test/low", CT / "test/full", models=[folder / "m"], disc_slices=0
     )
-    gains = np.subtract(*(test["rows"][at]["per_slice"]["psnr_db"] for at in (-2, 0)))
+    gains = np.subtract(*(test["rows"][at]["per_slice"]["psnr_db"] for at in (-1, 0)))
     print(f"{cost}; gain {gains[1:].mean():.2f} dB at 3 mm and {gains[0]:.2f} dB at 1 mm")
 
 
@@ -31,7 +31,8 @@ def pipeline(folder: Path) -> None:
     from keras_lowdose.core.backend import tf
     from keras_lowdose.training.devices import fastest_policy
     from keras_lowdose.training.patches import PatchSampler
-    from keras_lowdose.training.phase import compile_step, phases_of
+    from keras_lowdose.training.phase import phases_of
+    from keras_lowdose.training.step import compile_step
     from keras_lowdose.training.store import TARGET, SliceStore
 
     store, noise = (
@@ -42,9 +43,7 @@ def pipeline(folder: Path) -> None:
         for image in (0, 1, TARGET):
             store.put(image, index, noise)
     for name, which, steps in (
-        ("default", 0, 200),
-        ("default", 1, 200),
-        ("default", -1, 100),
+        ("ct2", -1, 50),
         ("cnn5", 1, 5),
         ("mlp", 1, 300),
     ):

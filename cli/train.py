@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from .console import progress_bar, say
-from .options import AssumeHu, Full, Overwrite, Seed
+from .options import AssumeHu, Full, Overwrite, Seed, Threads
 
 
 def command(
@@ -16,7 +16,11 @@ def command(
         Option(help="The twin of the --full in the same place. The others get simulated noise."),
     ] = None,
     recipe: Annotated[
-        str | None, Option(metavar="NAME|FILE", help="default, cnn5, cnn10, cnn15, mlp or TOML.")
+        str | None,
+        Option(
+            metavar="NAME|FILE",
+            help="A TOML file, or ct2 (the default), ct1, cnn5, cnn10, cnn15, mlp or redcnn.",
+        ),
     ] = None,
     minutes: Annotated[float | None, Option(help="Fit the whole run into this time.")] = None,
     init: Annotated[
@@ -35,6 +39,7 @@ def command(
     tensorboard: Annotated[Path | None, Option(help="A folder for TensorBoard logs.")] = None,
     overwrite: Overwrite = False,
     assume_hu: AssumeHu = False,
+    threads: Threads = None,
 ) -> None:
     """Train a cascade on paired or normal-dose CT scans."""
     began = time.monotonic()
@@ -60,7 +65,8 @@ def command(
             began=began,
         )
     if card:
-        if scores := card["scores"]["validation"]:
+        if scores := card.scores["validation"]:
             shown = (f"{key.removeprefix('psnr_db_')} {value:.2f}" for key, value in scores.items())
-            say(f"Validation PSNR in dB over 4095 HU: {', '.join(shown)}")
+            blend = card.training["validation_blend"]
+            say(f"Validation PSNR in dB over 4095 HU, at a blend of {blend:g}: {', '.join(shown)}")
         say(f"Wrote {out}")

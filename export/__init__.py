@@ -16,9 +16,9 @@ from ..core.types import StrPath
 from ..models.folder import ModelFolder, check_stages
 from ..training.agreement import Size
 from ..training.onnx_file import write_onnx
+from ..training.write_errors import room_explained
 from .reference import REFERENCE_FILES, write_reference
 from .saved_model import EXTRAS_FOLDER, next_version, write_saved_model
-from .write_errors import room_explained
 
 __all__ = ["Exported", "export"]
 

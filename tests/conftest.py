@@ -87,5 +87,5 @@ def tiny_model(trees, tmp_path_factory):
     import keras_lowdose
 
     out = tmp_path_factory.mktemp("models") / "tiny"
-    keras_lowdose.train(*trees, out, recipe=keras_lowdose.load_recipe(**TINY))
+    keras_lowdose.train(*trees, out, recipe=keras_lowdose.load_recipe("ct1", **TINY))
     return out

@@ -3,10 +3,11 @@ import pytest
 from builders import write_toml
 
 from keras_lowdose import InputError, build_cascade, load_recipe
-from keras_lowdose.cascade.layers import AveragePatches, KeepCoarse
+from keras_lowdose.cascade.layers import AveragePatches, BoxBlur, KeepCoarse
 from keras_lowdose.cascade.model import stages_of
 from keras_lowdose.cascade.stages import build_stage
-from keras_lowdose.training.phase import patch_losses, phases_of
+from keras_lowdose.training.losses import batch_loss
+from keras_lowdose.training.phase import phases_of
 from keras_lowdose.training.store import TARGET
 
 
@@ -54,8 +55,8 @@ def test_a_stage_learns_what_the_last_output_still_gets_wrong():
     patches = np.random.default_rng(0).normal(size=(5, 8, 8, 3)).astype(np.float32)
     wanted = patches[..., 1:2] - patches[..., 2:]
     residue = stages[2](patches[..., :2], training=True).numpy()
-    losses = patch_losses(stages, phases_of(recipe, False)[2], recipe, patches)
-    np.testing.assert_allclose(losses, ((residue - wanted) ** 2).sum(axis=(1, 2, 3)) / 2, rtol=1e-4)
+    loss = batch_loss(stages, phases_of(recipe, False)[2], recipe, patches)
+    assert float(loss) == pytest.approx(((residue - wanted) ** 2).sum() / 2, rel=1e-4)
 
 
 def test_mlp_has_the_papers_size_and_averages_under_a_gaussian():
@@ -115,3 +116,16 @@ def test_recipe_file_from_windows_changes_its_base(tmp_path):
 def test_faulty_recipe_names_the_key(tmp_path, fields, cause):
     with pytest.raises(InputError, match=cause):
         load_recipe(write_toml(tmp_path / "r.toml", **fields))
+
+
+def test_bands_stage_treats_every_noise_level_and_tissue_alike():
+    stage = build_stage(load_recipe(width=8, depth=1, residue_init="xavier"), 2)
+    stack = np.random.default_rng(0).normal(0, 20 / 512, (1, 36, 44, 2)).astype(np.float32)
+    residue = stage(stack).numpy()
+    np.testing.assert_allclose(stage(10 * stack + 1) / 10, residue, atol=0.02 * residue.std())
+
+
+def test_box_blur_is_the_same_in_training():
+    images = np.random.default_rng(0).normal(size=(2, 20, 24, 1)).astype(np.float32)
+    blur = BoxBlur(7)
+    np.testing.assert_allclose(blur(images, training=True), blur(images), atol=1e-6)

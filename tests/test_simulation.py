@@ -59,7 +59,7 @@ def test_quarter_dose_doubles_any_noise_and_keeps_the_mean(noise_hu):
     lower = np.stack([keras_lowdose.simulate(hu, seed=seed) for seed in range(4)])
     assert lower[:, middle].std() / hu[middle].std() == pytest.approx(2, abs=0.2)
     assert abs((lower - hu)[:, middle].mean()) < 0.01 * noise_hu
-    assert lower.min() == pytest.approx(-1024, abs=0.01)
+    assert (lower.min() >= -1024.01) == (hu.min() == -1024)
 
 
 def test_slice_of_1792_pixels_is_simulated():

@@ -1,14 +1,20 @@
 """Files that earlier releases wrote. They are never regenerated."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import keras_lowdose
+from keras_lowdose.models.recipe import PRESETS, Recipe
 
 V1 = Path(__file__).with_name("stored") / "v1"
 SAVED = np.load(V1 / "slices.npz")
+MUON = V1.with_name("v1-muon")
+"""Written by the first release itself, and wide enough for Muon and `first_width` to act."""
+MUON_SAVED = np.load(MUON / "slices.npz")
 
 
 def test_version_1_model_folder_runs_loads_and_exports(tmp_path):
@@ -37,3 +43,54 @@ def test_version_1_checkpoint_resumes_to_the_same_model(tmp_path):
     assert tasks == {"Training joint"}
     result = keras_lowdose.denoise(SAVED["low"], tmp_path / "m", blend=1)
     np.testing.assert_allclose(result, SAVED["denoised"], atol=0.05)
+
+
+def test_model_folder_of_the_first_release_gives_its_results(tmp_path):
+    low, expected = MUON_SAVED["low"], MUON_SAVED["denoised"]
+    np.testing.assert_allclose(
+        keras_lowdose.denoise(low, MUON / "model", blend=1), expected, atol=0.05
+    )
+    keras_lowdose.export.export(tmp_path / "m.onnx", MUON / "model", blend=1)
+    np.testing.assert_allclose(keras_lowdose.denoise(low, tmp_path / "m.onnx"), expected, atol=0.05)
+
+
+@pytest.mark.parametrize("base", ["", 'base = "default"\n'])
+def test_recipe_file_of_the_first_release_means_what_its_card_says(tmp_path, base):
+    (tmp_path / "r.toml").write_text(base + (MUON / "recipe.toml").read_text())
+    then = json.loads((MUON / "model/card.json").read_text())["recipe"]
+    now = keras_lowdose.load_recipe(tmp_path / "r.toml").model_dump()
+    assert {key: now[key] for key in then} == then
+    assert all(now[key] == Recipe.model_fields[key].default for key in now.keys() - then)
+
+
+@pytest.mark.parametrize("recipe", [MUON / "recipe.toml", None])
+def test_checkpoint_of_the_first_release_resumes_with_no_override(tmp_path, recipe):
+    shutil.copytree(MUON / "unfinished", tmp_path / "m.training")
+    tasks = set()
+    keras_lowdose.train(
+        MUON_SAVED["low"],
+        MUON_SAVED["full"],
+        tmp_path / "m",
+        recipe=recipe,
+        resume=True,
+        progress=lambda task, _: tasks.add(task),
+    )
+    assert tasks == {"Training joint"}
+    result = keras_lowdose.denoise(MUON_SAVED["low"], tmp_path / "m", blend=1)
+    np.testing.assert_allclose(result, MUON_SAVED["denoised"], atol=0.05)
+
+
+def test_shipped_model_is_fine_tuned_by_a_recipe_file_of_the_first_release(tmp_path):
+    scans = MUON_SAVED["low"], MUON_SAVED["full"]
+    card = keras_lowdose.train(*scans, tmp_path / "m", recipe=MUON / "recipe.toml", init="shipped")
+    assert card.recipe.architecture == card.initialised_from.recipe.architecture
+    assert card.recipe.target == card.initialised_from.recipe.target
+    assert (card.recipe.learning_rate, card.training["steps"]) == (0.002, {"joint": 8})
+
+
+def test_presets_never_change():
+    """A new preset adds a line. A key that came later must have its default in the older ones."""
+    frozen = json.loads((V1.with_name("presets.json")).read_text())
+    assert sorted(frozen) == sorted([*PRESETS, "default"])
+    for name, fields in frozen.items():
+        assert keras_lowdose.load_recipe(name) == Recipe(**fields)

@@ -4,10 +4,11 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from builders import LOWDOSE, TINY, noisy_pair, run, write_toml
+from builders import LOWDOSE, TINY, noisy_pair, phantom, run, write_toml
 
 import keras_lowdose
 from keras_lowdose import InputError, load_recipe
@@ -39,7 +40,7 @@ def test_model_folder_is_whole_denoises_and_names_nobody(tiny_model, trees):
 
 def test_run_stopped_again_and_again_ends_with_the_same_weights(trees, tmp_path, monkeypatch):
     changes = {"network": "cnn", "stack": "last", "stages": 3, "varied_slices": 8}
-    recipe = load_recipe(**SHORT | changes)
+    recipe = load_recipe("ct1", **SHORT | changes)
     keras_lowdose.train(*trees, tmp_path / "unbroken", recipe=recipe)
     monkeypatch.setattr(fit, "CHECKPOINT_SECONDS", 0)
     for stop_at in ("Preparing slices", "Applying stage 1", "Training stage 2"):
@@ -86,6 +87,28 @@ def test_fine_tuning_on_unpaired_scans_is_quiet_and_keeps_to_a_budget(tiny_model
     assert "joint/loss" in {value.tag for event in records for value in event.summary.value}
 
 
+def test_fine_tuning_learns_and_says_where_it_started(lowdose, tiny_model, trees):
+    recipe = write_toml(Path("r.toml"), **TINY | {"learning_rate": 0.02})
+    data = ["--low", trees[0], "--full", trees[1]]
+    done = lowdose("train", *data, "--init", tiny_model, "--recipe", recipe, "--out", "m")
+    start = card_of(tiny_model)["scores"]["validation"]["psnr_db_stage2"]
+    assert f"The starting model scores {start:.2f} dB" in done.out
+    assert "Patient 1 (validation)" in done.out
+    assert card_of(Path("m"))["scores"]["validation"]["psnr_db_stage2"] > start + 0.1
+
+
+def test_newest_recipe_learns_to_lower_any_level_of_noise_alike(tmp_path):
+    shape = (160, 160)
+    low, full = noisy_pair(2, shape)
+    recipe = load_recipe(**TINY | {"steps": 60, "joint_steps": 60, "varied_slices": 16})
+    keras_lowdose.train(low, full, tmp_path / "m", recipe=recipe)
+    noisy, flat = noisy_pair(1, shape, seed=1)[0], np.s_[:, 60:90, 60:90]
+    scans = phantom(1, shape) + np.multiply.outer([0.2, 1, 8], noisy[0] - phantom(1, shape)[0])
+    results = keras_lowdose.denoise(scans, tmp_path / "m", blend=1)
+    left = results[flat].std(axis=(1, 2)) / scans[flat].std(axis=(1, 2))
+    assert left.max() < 0.9 and np.ptp(left) < 0.03
+
+
 def test_mlp_trains_on_arrays_and_denoises(tmp_path):
     low, full = noisy_pair(2)
     recipe = load_recipe("mlp", stages=2, width=8, steps=3, batch_size=4)
@@ -115,7 +138,7 @@ def train_options(trees, tmp_path):
 def test_two_devices_learn_what_one_does(train_options, tiny_model, tmp_path):
     script = """
 from keras_lowdose.core.backend import tf
-from keras_lowdose.training import run as training
+from keras_lowdose.training import train as training
 from keras_lowdose.cli.main import main
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)

@@ -7,8 +7,8 @@ from keras_lowdose import InputError, load_recipe
 from keras_lowdose.scans.pairs import find_pairs, misalignment
 from keras_lowdose.scans.patients import group_patients
 from keras_lowdose.scans.series import Slice
-from keras_lowdose.training.dataset import plan_slices
 from keras_lowdose.training.patches import PatchSampler
+from keras_lowdose.training.plan import plan_slices
 from keras_lowdose.training.store import TARGET, SliceStore
 
 
@@ -67,7 +67,7 @@ def test_one_patient_is_recognised_across_kernels_and_formats(data):
     ct = data / "ct"
     pairs = find_pairs(ct / "train/low", [ct / "train/full", ct / "normal_dose"])
     groups = [sorted(str(pair.full.relative) for pair in group) for group in group_patients(pairs)]
-    assert len(groups) == 9
+    assert len(groups) == 14
     assert ["L096_3mm_D45f", "mayo_L096_3mm_D45f"] in groups
     assert ["L143_3mm_B30f", "L143_3mm_D45f"] in groups
 

@@ -73,27 +73,27 @@ class KeepCoarse(keras.layers.Layer):
 
 @_saveable
 class BoxBlur(keras.layers.Layer):
-    """The mean over a square of `size` pixels, or over the part of it that is in the image."""
+    """One channel's mean over a square of `size` pixels, or over the part of it in the image."""
 
     def __init__(self, size: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.size = size
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
-        rows, columns = images.shape[1:3]
-        if not (training and rows and columns):
-            return tf.nn.avg_pool2d(images, self.size, 1, "SAME")
-        # TensorFlow pools one channel slowly. On a training patch two products do the same.
-        down, across = (self._averaging(side) for side in (rows, columns))
-        return tf.einsum("ia,najc->nijc", down, tf.einsum("jb,nabc->najc", across, images))
+        if training and None not in images.shape[1:3]:
+            # TensorFlow pools one channel slowly. On a small patch, two products do the same.
+            planes = images[..., 0]
+            for _ in range(2):
+                places = np.arange(planes.shape[1])
+                within = np.abs(places[:, None] - places) <= self.size // 2
+                planes = tf.tensordot(planes, (within / within.sum(axis=0)).astype("f4"), (1, 0))
+            return planes[..., None]
+        for window in ((self.size, 1), (1, self.size)):
+            images = tf.nn.avg_pool2d(images, window, 1, "SAME")
+        return images
 
     def compute_output_shape(self, shape: Shape) -> Shape:
         return shape
-
-    def _averaging(self, side: int) -> Tensor:
-        places = np.arange(side)
-        within = np.abs(places[:, None] - places) <= self.size // 2
-        return (within / within.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
 @_saveable

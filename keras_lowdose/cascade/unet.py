@@ -1,31 +1,52 @@
 """Our U-shaped networks, which do most of their work at a quarter of the resolution."""
 
+from functools import partial
 from itertools import pairwise
 
 from ..core.backend import keras
 from ..models.recipe import Recipe
+from ..models.units import HU_PER_UNIT
 from .layers import BoxBlur, CropLike, DepthToSpace, EdgePad, Tensor
 from .networks import conv, last_conv
 
-layers = keras.layers
+layers, ops = keras.layers, keras.ops
 
 _DETAIL_GAIN = 8.0
 _BAND_EDGES_PX = (3, 7, 17)
+_LEVEL_WINDOW_PX = 31
+_LOWEST_LEVEL = 0.05 / HU_PER_UNIT
+_HIGH_PASS_SHARE = 1 / 1.6
+"""About how much of CT noise the finest band holds."""
+_AIR_FROM, _AIR_RAMP = -850 / HU_PER_UNIT, 120 / HU_PER_UNIT
 
 
 def bands(stack: Tensor, recipe: Recipe, name: str, policy: str) -> Tensor:
-    """Sees only band-passes and has no biases: f(a·x + b) = a·f(x) for any a > 0 and any b.
+    """Has no biases, and sees only what scales with the noise: f(a·x + b) = a·f(x) in tissue.
 
     So it treats every noise level alike, and cannot switch off on a scan that looks quiet.
     """
     padded = EdgePad(4, name=f"{name}_pad")(stack)
-    latest = padded[..., -1:] if stack.shape[-1] > 1 else padded
+    count = stack.shape[-1]
+    images = ops.split(padded, count, axis=-1) if count > 1 else [padded]
+    noisy, earlier, latest = images[0], images[:-1], images[-1]
     blurred = [BoxBlur(size, name=f"{name}_blur{size}")(latest) for size in _BAND_EDGES_PX]
     channels = [finer - coarser for finer, coarser in pairwise([latest, *blurred])]
-    if stack.shape[-1] > 1:
-        channels.append(padded[..., :-1] - latest)
-    x = layers.Concatenate(name=f"{name}_bands")(channels)
-    return CropLike(name=f"{name}_residue")([_u(x, recipe, name, policy, biased=False), stack])
+    channels += [image - latest for image in earlier]
+
+    # What the stages before took for noise tells its level better than any high-pass.
+    level = _local_level(noisy - latest if earlier else channels[0] / _HIGH_PASS_SHARE, name)
+    # Air holds no faint structure to protect, and its noise is clipped on one side.
+    is_air = ops.clip((_AIR_FROM - ops.stop_gradient(blurred[1])) / _AIR_RAMP, 0, 1)
+    x = layers.Concatenate(name=f"{name}_bands")([*channels, level, level * is_air])
+    x = _u(x * _DETAIL_GAIN, recipe, name, policy, use_bias=False)
+    x = CropLike(name=f"{name}_crop")([x, stack])
+    return layers.Rescaling(1 / _DETAIL_GAIN, name=f"{name}_residue")(x)
+
+
+def _local_level(noise: Tensor, name: str) -> Tensor:
+    """Its size nearby, from a mean of square roots, which a few edges hardly raise."""
+    roots = ops.sqrt(ops.abs(ops.stop_gradient(noise)) + _LOWEST_LEVEL)
+    return ops.square(BoxBlur(_LEVEL_WINDOW_PX, name=f"{name}_level")(roots))
 
 
 def unet(stack: Tensor, recipe: Recipe, name: str, policy: str) -> Tensor:
@@ -40,30 +61,28 @@ def unet(stack: Tensor, recipe: Recipe, name: str, policy: str) -> Tensor:
     if stack.shape[-1] > 1:
         channels.append((padded[..., :-1] - latest) * _DETAIL_GAIN)
     x = layers.Concatenate(name=f"{name}_remix")(channels)
-    x = CropLike(name=f"{name}_crop")([_u(x, recipe, name, policy, biased=True), stack])
+    x = CropLike(name=f"{name}_crop")([_u(x, recipe, name, policy), stack])
     return layers.Rescaling(1 / _DETAIL_GAIN, name=f"{name}_residue")(x)
 
 
-def _u(x: Tensor, recipe: Recipe, name: str, policy: str, *, biased: bool) -> Tensor:
+def _u(x: Tensor, recipe: Recipe, name: str, policy: str, use_bias: bool = True) -> Tensor:
     """Residual blocks at half resolution, around `depth` of twice the width at a quarter."""
-    width = recipe.width
-    x = conv(width, f"{name}_head", policy, 4, strides=2, activation="relu", use_bias=biased)(x)
-    half = _residual_block(x, f"{name}_encode", policy, biased)
-    x = conv(2 * width, f"{name}_down", policy, 2, strides=2, padding="valid", use_bias=biased)(
-        half
-    )
+    width, hidden = recipe.width, partial(conv, policy=policy, use_bias=use_bias)
+
+    def residual_block(x: Tensor, block: str) -> Tensor:
+        small = keras.initializers.VarianceScaling(0.1)
+        y = hidden(x.shape[-1], f"{block}_conv1", activation="relu")(x)
+        y = hidden(x.shape[-1], f"{block}_conv2", kernel_initializer=small)(y)
+        return layers.Add(name=f"{block}_add", dtype=policy)([x, y])
+
+    x = hidden(width, f"{name}_head", size=4, strides=2, activation="relu")(x)
+    half = residual_block(x, f"{name}_encode")
+    x = hidden(2 * width, f"{name}_down", size=2, strides=2, padding="valid")(half)
     for index in range(recipe.depth):
-        x = _residual_block(x, f"{name}_block{index}", policy, biased)
-    x = conv(4 * width, f"{name}_up", policy, 1, use_bias=biased)(x)
+        x = residual_block(x, f"{name}_block{index}")
+    x = hidden(4 * width, f"{name}_up", size=1)(x)
     x = DepthToSpace(name=f"{name}_to_half", dtype=policy)(x)
     x = layers.Add(name=f"{name}_skip", dtype=policy)([half, x])
-    x = _residual_block(x, f"{name}_decode", policy, biased)
-    x = last_conv(4, recipe, f"{name}_tail", use_bias=biased)(x)
+    x = residual_block(x, f"{name}_decode")
+    x = last_conv(4, recipe, f"{name}_tail", use_bias=use_bias)(x)
     return DepthToSpace(name=f"{name}_to_full")(x)
-
-
-def _residual_block(x: Tensor, name: str, policy: str, biased: bool) -> Tensor:
-    width, small = x.shape[-1], keras.initializers.VarianceScaling(0.1)
-    y = conv(width, f"{name}_conv1", policy, activation="relu", use_bias=biased)(x)
-    y = conv(width, f"{name}_conv2", policy, kernel_initializer=small, use_bias=biased)(y)
-    return layers.Add(name=f"{name}_add", dtype=policy)([x, y])

@@ -18,7 +18,6 @@ from ..core.types import Image, StrPath
 from ..scans.hounsfield import AIR_HU, measured
 from ..scans.series import Derivation, Slice
 from .networks import KerasModel, KerasNetwork, Network, OnnxNetwork, is_large
-from .runtime import onnxruntime, open_session  # noqa: F401
 
 T = TypeVar("T")
 Model: TypeAlias = "StrPath | Denoiser | KerasModel | None"

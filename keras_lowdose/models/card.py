@@ -34,9 +34,6 @@ class Card(Result):
     def __getitem__(self, key: str) -> Any:
         return self.recipe.model_dump() if key == "recipe" else super().__getitem__(key)
 
-    def __or__(self, other: dict[str, Any]) -> dict[str, Any]:
-        return self.to_dict() | other
-
 
 _CARD = TypeAdapter(Card)
 

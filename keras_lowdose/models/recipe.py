@@ -11,14 +11,14 @@ from ..core.errors import InputError, first_line
 _PRESET_FOLDER = Path(__file__).with_name("presets")
 PRESETS = sorted(path.stem for path in _PRESET_FOLDER.glob("*.toml"))
 """A preset never changes, since users' files inherit from it. A better one gets a new number."""
-NEWEST = "ct1"
+NEWEST = "ct2"
 _FIRST = "ct1"
 """What the name `default` stands for, and the base of a file that names none."""
 _MAX_FILE_BYTES = 2**20
 _OF_THE_MODEL = {
     *("network", "stages", "width", "first_width", "depth", "stack", "residue_init"),
     *("keep_coarse_px", "keep_coarse_passes", "keep_mean_px"),
-    *("target", "loss", "contrast_weight"),
+    *("target", "loss", "contrast_weight", "disc_share"),
 }
 
 
@@ -54,6 +54,7 @@ class Recipe(BaseModel):
     target: Literal["full_dose", "noise_free"] = "full_dose"
     loss: Literal["l2", "rms", "relative_rms"]
     contrast_weight: float = Field(default=0.0, ge=0)
+    disc_share: float = Field(default=0.0, ge=0, le=1)
     precision: Literal["auto", "float32"]
 
     dose: float = Field(ge=0.01, lt=1)

@@ -21,6 +21,7 @@ _BLOCK_MM = 14.0
 _SOFT_TISSUE_HU = (-250.0, 300.0)
 _LOWEST_CYCLES_PER_MM = 0.17
 """Below this, anatomy outweighs the noise of a normal-dose scan."""
+_STEEPEST_RISE = 1.3
 _FLATTEST_SHARE = 0.4
 _QUIETEST_HU = 0.7
 
@@ -90,7 +91,10 @@ def measure_noise(hu: Image, spacing_mm: Spacing) -> Calibration | None:
     if np.median(blocks[flat].std(axis=(1, 2))) < _QUIETEST_HU:
         return None
     power = np.median(actual[flat], axis=0) / np.median(nominal, axis=0)
-    return Calibration(rings[usable], np.sqrt(power[usable]))
+    gain = np.sqrt(power[usable])
+    # A smooth kernel goes on rising below the first ring, about as much as from the second to it.
+    at_zero = gain[0] * np.clip(gain[0] / gain[:2].min(), 1, _STEEPEST_RISE)
+    return Calibration(np.append(0, rings[usable]), np.append(at_zero, gain))
 
 
 def _soft_tissue_blocks(hu: Image, size: int) -> Array:
@@ -101,4 +105,4 @@ def _soft_tissue_blocks(hu: Image, size: int) -> Array:
     slack = max(6 * float(np.median(ripple)) - 100, 0) if ripple.size else 0
     is_other = (smooth < low - slack) | (smooth > high + slack)
     is_other |= (smoother < low) | (smoother > high)
-    return ~blocks_of(is_other, size).any(axis=(2, 3))
+    return np.asarray(~blocks_of(is_other, size).any(axis=(2, 3)))

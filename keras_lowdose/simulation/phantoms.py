@@ -29,13 +29,13 @@ def paint(image: Array, hu: float, box: tuple[slice, ...], cover: Array | float)
     image[box] += (hu - image[box]) * cover
 
 
-def random_phantom(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+def random_phantom(shape: tuple[int, ...], rng: np.random.Generator, inserts: int = 70) -> Array:
     """A body with inserts from air to dense bone, with hard or soft edges."""
     size, edge = np.array(shape), rng.choice([1e-3, 1.0])
     image = np.full(shape, rng.choice([AIR_HU, -1024]), np.float32)
     body = ellipse(shape, size / 2, size * rng.uniform(0.3, 0.48, 2), 0, edge)
     paint(image, rng.uniform(-100, 120), *body)
-    for radius in np.sort(np.exp(rng.uniform(np.log(1.5), np.log(70), 70)))[::-1]:
+    for radius in np.sort(np.exp(rng.uniform(np.log(1.5), np.log(70), inserts)))[::-1]:
         hu = rng.uniform(-1000, 2500) if rng.random() < 0.4 else rng.uniform(-120, 200)
         centre, radii = size * rng.uniform(0.12, 0.88, 2), radius * rng.uniform(0.5, 1.2, 2)
         box, cover = ellipse(shape, centre, radii, rng.uniform(0, np.pi), edge)

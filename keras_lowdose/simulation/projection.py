@@ -1,6 +1,7 @@
 """Parallel-beam projection and filtered back-projection, by the Fourier slice theorem."""
 
 from functools import lru_cache
+from typing import Any
 
 import finufft
 import numpy as np
@@ -38,7 +39,7 @@ class Projector:
         )
         self._in_band = np.maximum(abs(down), abs(across)) <= np.pi
         self._points = down[self._in_band], across[self._in_band]
-        self._options = {"eps": tolerance, "nthreads": 1}
+        self._options: dict[str, Any] = {"eps": tolerance, "nthreads": 1}
 
     def project(self, image: Image) -> Array:
         """Line integrals, in the image's unit times mm."""

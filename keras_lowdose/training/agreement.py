@@ -1,8 +1,6 @@
 """The check that every artifact passes before it is put in place."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -15,14 +13,6 @@ Size = tuple[int, int] | None
 
 TOLERANCE_HU = 0.05
 _ODD_SIZE = (67, 53)
-
-
-@dataclass(frozen=True)
-class Exported:
-    """`error_hu` is the largest difference from the Keras model that the check found."""
-
-    path: Path
-    error_hu: float
 
 
 def sample_batch(size: Size, count: int = 2) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import InputError, first_line
-from ..core.staging import staged
+from ..core.staging import replacing
 from ..core.types import Array
 
 CHECKPOINT_FILE = "checkpoint.npz"
@@ -34,7 +34,7 @@ def save_state(folder: Path, state: State) -> None:
     for group in ("weights", "optimizer"):
         arrays |= {f"{group}_{index}": value for index, value in enumerate(header[group])}
         header[group] = len(header[group])
-    with staged(folder / CHECKPOINT_FILE) as draft, draft.open("wb") as stream:
+    with replacing(folder / CHECKPOINT_FILE) as draft, draft.open("wb") as stream:
         np.savez(stream, header=json.dumps(header), **arrays)
 
 
@@ -53,5 +53,5 @@ def load_state(folder: Path) -> State:
         return State(**header)
     except Exception as error:  # numpy, zipfile and json each have their own kinds
         raise InputError(
-            f"{path} cannot be resumed ({first_line(error)}). Start again with --overwrite."
+            f"{path} cannot be resumed ({first_line(error)}). Start again with `overwrite=True`."
         ) from error

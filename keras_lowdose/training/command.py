@@ -4,28 +4,18 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from .. import __version__
 from ..core.errors import InputError
-from ..core.staging import STAMP
-from ..models.card import FORMAT_VERSION
+from ..models.card import Card
 from ..models.recipe import Recipe, is_preset_name, read_toml
 
 
-def new_card(name: str, command: str, recipe: Recipe, notes_file: Path | None) -> dict[str, Any]:
+def new_card(name: str, command: str, recipe: Recipe, notes_file: Path | None) -> Card:
     """The notes are the user's own texts, such as the data's credit; one called `name` names it."""
     notes = read_toml(notes_file) if notes_file else {}
     for key, value in notes.items():
         if not isinstance(value, str):
             raise InputError(f"{notes_file}: {key} must be text in quotes; got {value!r}.")
-    return {
-        "generator": STAMP,
-        "format_version": FORMAT_VERSION,
-        "name": notes.pop("name", name),
-        "made_with": f"keras-lowdose {__version__}",
-        "command": command,
-        "notes": notes,
-        "recipe": recipe.model_dump(),
-    }
+    return Card(name=notes.pop("name", name), command=command, notes=notes, recipe=recipe)
 
 
 def command_line(

@@ -2,10 +2,13 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..core.backend import muted_stderr, tf
+import numpy as np
+
+from ..core.backend import muted_stderr, tensorflow_device, tf
 from ..core.errors import InputError, first_line
 
 
@@ -42,3 +45,20 @@ def fastest_policy() -> str:
         native = bool(flags & {"avx512_bf16", "amx_bf16"})
         native &= os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
     return "mixed_bfloat16" if native else "float32"
+
+
+def describe_devices(strategy: Any, policy: str) -> str:
+    count, precision = strategy.num_replicas_in_sync, policy.removeprefix("mixed_")
+    return f"Device: {tensorflow_device()}{f', {count} in all' * (count > 1)}, in {precision}."
+
+
+def agreement(strategy: Any) -> Callable[[float], float]:
+    """Machines must take the same number of steps, so they go by the mean of their clocks."""
+    if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        return float
+
+    @tf.function(autograph=False)
+    def mean(value: Any) -> Any:
+        return strategy.reduce("MEAN", strategy.run(tf.identity, (value,)), axis=None)
+
+    return lambda value: float(mean(np.array(value, np.float32)))

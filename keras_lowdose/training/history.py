@@ -9,6 +9,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from ..core.backend import tf
+from ..core.errors import InputError
+from ..core.locks import real_path
 
 Row = dict[str, Any]
 
@@ -23,7 +25,9 @@ def write_table(history: list[Row], path: Path) -> None:
 def write_plot(history: list[Row], path: Path) -> None:
     figure = Figure(figsize=(10, 3.6), layout="constrained")
     loss, psnr = figure.subplots(1, 2)
-    for phase, group in groupby(history, lambda row: row["phase"]):
+    for phase, group in groupby(
+        (row for row in history if "loss" in row), lambda row: row["phase"]
+    ):
         minutes, values = zip(*((row["seconds"] / 60, row["loss"]) for row in group), strict=True)
         loss.semilogy(minutes, values, label=phase)
     for key in {key: None for row in history for key in row if key.startswith("psnr_db_")}:
@@ -37,8 +41,19 @@ def write_plot(history: list[Row], path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
+def check_log_folder(folder: Path, replaced: list[Path]) -> None:
+    """`replaced` are the folders that the run replaces or removes when it ends."""
+    place = real_path(folder)
+    if not next(path for path in [place, *place.parents] if path.exists()).is_dir():
+        raise InputError(f"`tensorboard=` needs a folder, and {folder} is or lies in a file.")
+    for other in replaced:
+        if place.is_relative_to(real_path(other)):
+            raise InputError(f"`tensorboard=` {folder} lies in {other}. Name a folder beside it.")
+
+
 def tensorboard_logger(folder: Path) -> Callable[[Row], None]:
     """Writes summaries directly, since tf.summary.scalar needs TensorBoard itself installed."""
+    folder.mkdir(parents=True, exist_ok=True)
     writer = tf.summary.create_file_writer(str(folder))
 
     def log(row: Row) -> None:

@@ -1,6 +1,7 @@
 """Muon (Jordan et al. 2024) for convolutions: momentum with its singular values made equal."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from ..cascade.layers import Tensor
@@ -14,19 +15,35 @@ _ADAM_RMS = 0.2
 _FEWEST_CHANNELS = 8
 
 
+def is_hidden_kernel(shape: Sequence[int]) -> bool:
+    return len(shape) >= 2 and min(shape[-2:]) >= _FEWEST_CHANNELS
+
+
 class Muon(keras.optimizers.Adam):
     """Muon for kernels between hidden layers and Adam for the rest. Keras's skips convolutions."""
 
+    def build(self, variables: Sequence[Any]) -> None:
+        """A hidden kernel keeps its momentum in the variable that Adam makes for that."""
+        super().build(variables)
+        places = [at for at, state in enumerate(self.variables) if state.name.endswith("momentum")]
+        self._momentum_places = dict(zip(map(_identity, variables), places, strict=True))
+
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        if len(variable.shape) < 2 or min(variable.shape[-2:]) < _FEWEST_CHANNELS:
+        if not is_hidden_kernel(variable.shape):
             super().update_step(gradient, variable, learning_rate)
             return
-        momentum = self._momentums[self._get_variable_index(variable)]
+        momentum = self.variables[self._momentum_places[_identity(variable)]]
         moved = _MOMENTUM * momentum + gradient
         self.assign(momentum, moved)
         matrix = tf.reshape(gradient + _MOMENTUM * moved, (-1, variable.shape[-1]))
         size = learning_rate * _ADAM_RMS * math.sqrt(max(matrix.shape))
         self.assign_sub(variable, size * tf.reshape(orthogonalise(matrix), variable.shape))
+
+
+def _identity(variable: Any) -> int:
+    """The same for a Keras variable, the TensorFlow one in it, and each device's copy of that."""
+    plain = variable.value if isinstance(variable, keras.Variable) else variable
+    return id(tf.distribute.get_strategy().extended.value_container(plain))
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:

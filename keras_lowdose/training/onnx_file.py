@@ -3,7 +3,6 @@
 import json
 import logging
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,9 @@ import onnx
 from .. import __version__
 from ..cascade.model import stages_of
 from ..core.backend import keras, muted_stderr, tf
-from ..core.results import plain
 from ..core.staging import STAMP
-from ..inference.denoiser import onnxruntime, open_session
+from ..inference.runtime import onnxruntime, open_session
+from ..models.card import Card
 from ..models.folder import INPUT_NAME
 from .agreement import Size, check_agreement
 
@@ -26,7 +25,7 @@ IR_VERSION = 8
 def write_onnx(
     cascade: keras.Model,
     path: Path,
-    card: Mapping[str, Any],
+    card: Card,
     *,
     blend: float | None,
     size: Size = None,
@@ -44,7 +43,7 @@ def write_onnx(
         "units": "HU",
         "layout": "[batch, height, width, 1], as DICOM stores an axial slice",
         "stages": str(len(stages_of(cascade))),
-        "card": json.dumps(plain(card)),
+        "card": json.dumps(card.to_dict()),
     }
     onnx.helper.set_model_props(model, metadata | ({} if blend is None else {"blend": str(blend)}))
     onnx.checker.check_model(model)

@@ -3,6 +3,7 @@
 That is what lets a resumed run, and any number of devices, see exactly the same data.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from ..core.backend import tf
 from ..core.types import Array
 from ..models.recipe import Recipe
+from .probes import PROBED_SHARE, random_probe
 from .store import SliceStore
 
 
@@ -60,7 +62,10 @@ class PatchSampler:
         )
 
     def batch(self, step: int, part: int = 0, parts: int = 1) -> Array:
-        """One device's part of the batch: [patch, row, column, image]."""
+        """One device's part of the batch: [patch, row, column, image].
+
+        For a contrast loss there is one more image: a probe in the first patches, else zeros.
+        """
         slices, top, left, turn = (values[part::parts] for values in self.locate(step))
         width, along = self.store.shapes[slices, 1], np.arange(self.recipe.patch_size)
         down = np.where(turn[:, None] & 1, along[::-1], along) * width[:, None]
@@ -68,13 +73,24 @@ class PatchSampler:
         rows, columns = np.where(turn[:, None] & 4, [across, down], [down, across])
         corner = self.store.offsets[slices] + top * width + left
         pixels = (corner[:, None] + rows)[:, :, None] + columns[:, None, :]
-        return self.store.gather(self.images, pixels)
+        patches = self.store.gather(self.images, pixels)
+        if not self.recipe.contrast_weight:
+            return patches
+        probes = np.zeros_like(patches[..., :1])
+        for at, number in enumerate(
+            range(part, math.ceil(PROBED_SHARE * self.recipe.batch_size), parts)
+        ):
+            rng = np.random.default_rng([*self.seed, step, number])
+            noisy, target = patches[at, ..., 0], patches[at, ..., -1]
+            probes[at, ..., 0] = random_probe(noisy, target, self.recipe.disc_share, rng)
+        return np.concatenate([patches, probes], axis=-1)
 
     def dataset(self, first_step: int, context: Any) -> Any:
         """The endless tf.data pipeline of one machine: its devices' parts, step after step."""
         parts = context.num_replicas_in_sync
         local = parts // context.num_input_pipelines
         size = self.recipe.patch_size
+        channels = len(self.images) + bool(self.recipe.contrast_weight)
 
         def load(count: Any) -> Array:
             step, device = divmod(int(count), local)
@@ -82,7 +98,7 @@ class PatchSampler:
 
         def traced(count: Any) -> Any:
             patches = tf.numpy_function(load, [count], tf.float32, stateful=False)
-            return tf.ensure_shape(patches, (None, size, size, len(self.images)))
+            return tf.ensure_shape(patches, (None, size, size, channels))
 
         return tf.data.Dataset.counter(first_step * local).map(traced).prefetch(2 * local)
 

@@ -9,8 +9,10 @@ from ..core.types import Array
 from ..models.units import HU_PER_UNIT
 
 TARGET = -1
-"""The full-dose image. Image 0 is the low-dose one, and image k is stage k's output."""
+"""What the cascade learns to give. Image 0 is the low-dose one, and image k is stage k's output."""
 
+CHECKSUM_FILE = "sources.crc"
+_CHECKSUM = np.dtype("<i8")
 _DTYPE = np.dtype("<i2")
 _LEVELS_PER_UNIT = 8 * HU_PER_UNIT
 
@@ -41,6 +43,21 @@ class SliceStore:
         with self._path(image).open("ab") as stream:
             stream.truncate(self.offsets[index] * _DTYPE.itemsize)
             stream.write(levels.tobytes())
+
+    def put_checksum(self, index: int, checksum: int) -> None:
+        """Of the scans' pixels that slice `index` is made from."""
+        with (self.folder / CHECKSUM_FILE).open("ab") as stream:
+            stream.truncate(index * _CHECKSUM.itemsize)  # fills with zeros, which stand for none
+            stream.write(np.array(checksum + 1, _CHECKSUM).tobytes())
+
+    def checksum(self, index: int) -> int | None:
+        path = self.folder / CHECKSUM_FILE
+        if not path.exists():
+            return None
+        (stored,) = np.fromfile(path, _CHECKSUM, 1, offset=index * _CHECKSUM.itemsize).tolist() or [
+            0
+        ]
+        return stored - 1 if stored else None
 
     def stack(self, images: Iterable[int], index: int) -> Array:
         """One whole slice, [row, column, image]."""

@@ -1,41 +1,49 @@
-"""Train a cascade and write it as a model folder."""
+"""Train a cascade: prepare, fit, and save it as a model folder."""
 
-import json
+import logging
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..cascade.model import join_stages, stages_of
+from ..cascade.stages import OwnStage
+from ..core.backend import own_keras_settings
 from ..core.errors import InputError
 from ..core.progress import Progress, silent
-from ..core.staging import check_output, is_stamped, staged
+from ..core.staging import check_apart, claim
+from ..core.suffixes import check_folder_name
 from ..core.types import StrPath
-from ..models import folder as layout
+from ..models.card import Card
 from ..models.folder import ModelFolder
-from ..models.recipe import Recipe, load_recipe
+from ..models.recipe import NEWEST, Recipe, load_recipe
 from ..scans.pairs import Sources, as_list, find_pairs, paths_of
+from .budget import Budget
 from .command import command_line, new_card
-from .history import write_plot, write_table
-from .onnx_file import write_onnx
-from .run import Options, Trained, training_run
+from .devices import agreement, default_strategy, describe_devices, worker_name
+from .fit import Fit
+from .history import Row, check_log_folder, tensorboard_logger
+from .passes import scoring_blend
+from .prepare import Prepared, Request, prepare
+from .record import read_record
+from .save import check_saveable, save_model
+from .workspace import workspace, workspace_of
+from .write_errors import room_explained
 
-_FILES = {
-    layout.KERAS_FILE,
-    layout.ONNX_FILE,
-    layout.CARD_FILE,
-    layout.HISTORY_FILE,
-    layout.PLOT_FILE,
-}
+log = logging.getLogger(__name__)
+
+_SAVING_SECONDS_PER_STAGE = 4.0
 
 
+@own_keras_settings()
 def train(
     low: Sources | None,
     full: Sources,
     out: StrPath,
     *,
     recipe: str | Path | Recipe | None = None,
+    stage: OwnStage | None = None,
     minutes: float | None = None,
     init: StrPath | None = None,
     resume: bool = False,
@@ -49,72 +57,95 @@ def train(
     strategy: Any = None,
     progress: Progress = silent,
     began: float | None = None,
-) -> dict[str, Any] | None:
+) -> Card | None:
     """`lowdose train`: write a model folder at `out` and return its card.
 
     `low` and `full` are each a path, a `Scan`, an array [slice, row, column] in HU, or a list of
-    these. `strategy` is a tf.distribute strategy, by default every GPU or the machines in
-    TF_CONFIG, of which only the chief writes and returns. `minutes` counts from `began`, a
-    time.monotonic(), by default from now. docs/training.md describes the rest.
+    these. `stage` replaces the recipe's network, as in `build_cascade`. `strategy` is a
+    tf.distribute strategy, by default every GPU or the machines in TF_CONFIG, of which only the
+    chief writes and returns. `minutes` counts from `began`, a time.monotonic(), by default from
+    now. docs/training.md describes the rest.
     """
-    began, out = began or time.monotonic(), Path(out)
+    began, out, worker = began or time.monotonic(), Path(out), worker_name()
     if minutes is not None and not 0 < minutes < math.inf:
-        raise InputError(f"--minutes must be above 0; got {minutes}.")
+        raise InputError(f"`minutes=` must be above 0; got {minutes}.")
     if not 0 <= seed < 2**31:
-        raise InputError(f"--seed must be from 0 to {2**31 - 1}; got {seed}.")
-    parent = None if init is None else ModelFolder.open(None if init == "shipped" else init)
-    chosen = _choose_recipe(recipe, parent)
+        raise InputError(f"`seed=` must be from 0 to {2**31 - 1}; got {seed}.")
+    if stage and init:
+        raise InputError("A model to fine-tune brings its own stages. Leave out `stage=`.")
+    check_folder_name(out, "A model")
+    parent = None if init is None else ModelFolder.open(init)
     inputs = paths_of(low, full) + ([parent.path] if parent else [])
-    check_output(out, overwrite=overwrite, inputs=inputs, folder=True, is_result=_is_model_file)
+    folder = workspace_of(out, worker)
+    if tensorboard is not None:
+        check_apart(Path(tensorboard), inputs)
+        check_log_folder(Path(tensorboard), [out, folder])
 
-    paths: dict[str, list[Any]] = {
-        "low": as_list(low),
-        "full": as_list(full),
-        "out": [out],
-        "recipe": [recipe],
-    }
-    paths |= {"init": [init], "notes": [notes], "validate": list(validate)}
+    paths: dict[str, list[Any]] = {"low": as_list(low), "full": as_list(full), "out": [out]}
+    paths |= {"recipe": [recipe], "init": [init], "notes": [notes], "validate": list(validate)}
     command = command_line(paths, {"minutes": minutes, "seed": seed}, record_paths)
-    card = new_card(out.resolve().name, command, chosen, Path(notes) if notes else None)
 
-    pairs = find_pairs(low, full, assume_hu=assume_hu, progress=progress)
-    board = None if tensorboard is None else Path(tensorboard)
-    options = Options(
-        minutes, began, parent, validate, seed, resume, overwrite, board, strategy, progress
-    )
-    with training_run(pairs, chosen, out, inputs, options) as trained:
-        if trained is None:
-            return None
-        card |= trained.card_fields | (
-            {"initialised_from": parent.card.to_dict()} if parent else {}
+    # The workspace outlives the claim, so that a model that cannot be put in place can resume.
+    with (
+        room_explained(out),
+        workspace(folder, inputs, resume=resume, overwrite=overwrite),
+        claim(inputs=inputs, overwrite=overwrite) as outputs,
+    ):
+        draft = None if worker else outputs.folder(out)
+        chosen = _choose_recipe(recipe, parent, workspace_of(out) if resume else None)
+        chosen = load_recipe(chosen, network="custom") if stage else chosen
+        card = new_card(out.resolve().name, command, chosen, Path(notes) if notes else None)
+        strategy = strategy or default_strategy()
+        request = Request(
+            out, chosen, stage, parent, minutes, validate, seed, resume, strategy, worker
         )
-        # Hours have passed, and `out` may have come to hold something else.
-        check_output(out, overwrite=overwrite, folder=True, is_result=_is_model_file)
-        _write_folder(trained, chosen, card, out)
+        run = prepare(
+            find_pairs(low, full, assume_hu=assume_hu, progress=progress), request, progress
+        )
+        if stage:
+            check_saveable(run.stages, card)
+        log.info(describe_devices(strategy, run.policy))
+
+        budget = _budget(run, minutes, began)
+        on_row = tensorboard_logger(Path(tensorboard)) if tensorboard and draft else None
+        history = Fit(run, budget, progress, on_row).run()
+        if draft is None:
+            return None
+        card = _with_results(card, run, history, budget)
+        card = replace(card, initialised_from=parent.card if parent else None)
+        save_model(run.stages, card, history, draft)
     return card
 
 
-def _choose_recipe(recipe: str | Path | Recipe | None, parent: ModelFolder | None) -> Recipe:
-    inherited = parent and parent.card.recipe
-    chosen = load_recipe(recipe or inherited or "default")
-    if inherited and inherited.architecture != chosen.architecture:
-        raise InputError(
-            "The recipe and the --init model differ in network, stages, width, first_width, "
-            "depth or stack. Leave out --recipe to take the model's own."
-        )
+def _choose_recipe(
+    asked: str | Path | Recipe | None, parent: ModelFolder | None, unfinished: Path | None
+) -> Recipe:
+    """The one asked for, else the unfinished run's, else the starting model's, else the newest."""
+    inherited = parent.card.recipe if parent else None
+    if asked is None:
+        record = read_record(unfinished, inherited) if unfinished else None
+        return record.recipe if record else inherited or load_recipe(NEWEST)
+    own = load_recipe(asked)
+    chosen = own.for_model(inherited) if inherited else own
+    if taken := [key for key, value in chosen if value != getattr(own, key)]:
+        log.info(f"Taken from the starting model and not from the recipe: {', '.join(taken)}.")
     return chosen
 
 
-def _is_model_file(path: Path) -> bool:
-    return path.name in _FILES and is_stamped(path.with_name(layout.CARD_FILE))
+def _budget(run: Prepared, minutes: float | None, began: float) -> Budget:
+    offset = run.state.seconds - began
+    seconds = 60 * minutes - _SAVING_SECONDS_PER_STAGE * run.recipe.stages if minutes else math.inf
+    return Budget(seconds, lambda: time.monotonic() + offset, agreement(run.strategy))
 
 
-def _write_folder(trained: Trained, recipe: Recipe, card: dict[str, Any], out: Path) -> None:
-    with staged(out) as draft:
-        draft.mkdir()
-        trained.cascade.save(draft / layout.KERAS_FILE)
-        every_stage = join_stages(stages_of(trained.cascade), recipe, every_stage=True)
-        write_onnx(every_stage, draft / layout.ONNX_FILE, card, blend=None)
-        (draft / layout.CARD_FILE).write_text(json.dumps(card, indent=2) + "\n")
-        write_table(trained.history, draft / layout.HISTORY_FILE)
-        write_plot(trained.history, draft / layout.PLOT_FILE)
+def _with_results(card: Card, run: Prepared, history: list[Row], budget: Budget) -> Card:
+    training = {
+        "seed": run.seed,
+        "minutes": round(budget.clock() / 60, 1),
+        "steps": {row["phase"]: row["step"] for row in history if row["step"]},
+        "precision": run.policy,
+        "devices": run.strategy.num_replicas_in_sync,
+        "validation_blend": scoring_blend(run.recipe),
+    }
+    scores = {key: value for row in history for key, value in row.items() if "psnr" in key}
+    return replace(card, data=run.plan.summary, training=training, scores={"validation": scores})

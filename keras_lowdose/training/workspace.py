@@ -1,56 +1,58 @@
 """The folder beside a model in training, which holds its slices and its checkpoint."""
 
-import json
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from ..core.errors import InputError
-from ..core.staging import PARTIAL_SUFFIX, STAMP, check_output, is_stamped, staged
+from ..core.locks import real_path
+from ..core.staging import PARTIAL_SUFFIX, check_apart, locked
 from .checkpoint import CHECKPOINT_FILE
+from .record import RECORD_FILE
+from .store import CHECKSUM_FILE
 
-_RUN_FILE = "run.json"
+_IMAGE_FILE = re.compile(r"(target|x\d+)\.i16")
 
 
 def workspace_of(out: Path, worker: str | None = None) -> Path:
-    target = out.resolve()
+    target = real_path(out)
     return target.with_name(f"{target.name}{f'.{worker}' if worker else ''}.training")
 
 
 @contextmanager
-def workspace(
-    folder: Path, settings: dict[str, Any], inputs: list[Path], *, resume: bool, overwrite: bool
-) -> Iterator[None]:
-    """Begin a run in `folder`, or go on with one that has the same `settings`."""
-    record = folder / _RUN_FILE
-    settings = json.loads(json.dumps({"generator": STAMP, **settings}))
-    if record.exists() and not (resume or overwrite):
-        raise InputError(
-            f"{folder} holds an unfinished run. Pass --resume to go on, or --overwrite to restart."
-        )
-    check_output(folder, overwrite=True, inputs=inputs, folder=True, is_result=_is_ours)
-    if resume and record.exists():
-        earlier = json.loads(record.read_text())
-        if changed := [key for key, value in settings.items() if earlier.get(key, value) != value]:
+def workspace(folder: Path, inputs: list[Path], *, resume: bool, overwrite: bool) -> Iterator[None]:
+    """Hold `folder` for one run. It is kept if the block fails with work in it."""
+    check_apart(folder, inputs)
+    with locked(folder):
+        has_run = (folder / RECORD_FILE).exists()
+        if has_run and not (resume or overwrite):
             raise InputError(
-                f"The run in {folder} began with other settings ({', '.join(changed)}). "
-                "Repeat its command with --resume, or restart with --overwrite."
+                f"{folder} holds an unfinished run. Pass `resume=True` to go on, or "
+                "`overwrite=True` to restart."
             )
-    else:
-        with staged(folder) as draft:
-            draft.mkdir()
-            (draft / _RUN_FILE).write_text(json.dumps(settings, indent=2))
-    try:
-        yield
-    except InputError:
-        if not (folder / CHECKPOINT_FILE).exists():  # the data was refused
-            shutil.rmtree(folder)
-        raise
-    shutil.rmtree(folder)
+        if not has_run and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+            raise InputError(f"{folder} is needed for training, and holds other files. Move it.")
+        try:
+            yield
+        except InputError:
+            if not has_run and not (folder / CHECKPOINT_FILE).exists():  # the data was refused
+                clear(folder)
+            raise
+        clear(folder)
 
 
-def _is_ours(path: Path) -> bool:
-    left_by_kill = path.parent.name.endswith(PARTIAL_SUFFIX)
-    return left_by_kill or path.suffix == ".i16" or path.name == CHECKPOINT_FILE or is_stamped(path)
+def clear(folder: Path) -> None:
+    """Remove what a run keeps in `folder`, and the folder unless something else was put there."""
+    if not folder.is_dir():
+        return
+    for path in sorted(folder.iterdir(), key=lambda path: path.name == RECORD_FILE):
+        if path.name.endswith(PARTIAL_SUFFIX):
+            shutil.rmtree(path)
+        elif path.name in (RECORD_FILE, CHECKPOINT_FILE, CHECKSUM_FILE) or _IMAGE_FILE.fullmatch(
+            path.name
+        ):
+            path.unlink()
+    if not any(folder.iterdir()):
+        folder.rmdir()

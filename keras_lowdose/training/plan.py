@@ -1,27 +1,27 @@
-"""Which slices a run trains and validates on, and putting them into the store."""
+"""Which slices a run trains and validates on."""
 
 import hashlib
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
-from functools import partial
-from itertools import groupby
 
 import numpy as np
 
 from ..core.errors import InputError
-from ..core.progress import Progress
 from ..core.types import Array
 from ..models.recipe import Recipe
-from ..models.units import HU_PER_UNIT
-from ..scans.hounsfield import CEILING_HU, as_seen
+from ..scans.hounsfield import as_seen
 from ..scans.pairs import Pair
 from ..scans.patients import group_patients
-from ..simulation.dose import add_noise, measure_noise
-from ..simulation.variation import spread_hu, vary
-from .store import TARGET, SliceStore
+from ..simulation.dose import Calibration, measure_noise
+from ..simulation.recorruption import TILE_PX
+
+log = logging.getLogger(__name__)
 
 MAX_VALIDATION_SLICES = 64
+_PATIENTS_LISTED = 40
+_SLICES_TRIED = 16
 _REAL_PAIR_WEIGHT = 3
 _EVERY_NTH_COPY_IS_PLAIN = 8
 
@@ -32,21 +32,29 @@ class Entry:
 
     pair: Pair
     index: int
+    shape: tuple[int, int]
     copy: int = 0
+    is_varied: bool = False
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The store's layout: the first `validation` entries, then each training patient's."""
+    """The store's layout: the first `validation` entries, then each training patient's.
+
+    `spare` has a calibration for each unpaired scan, for those of its slices that give none.
+    `groups` has each patient's scans, the held-out patients first.
+    """
 
     entries: list[Entry]
     validation: int
     patients: list[Array]
     summary: dict[str, int]
+    spare: dict[Pair, Calibration]
+    groups: list[list[Pair]]
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
-        return [entry.pair.full.planes[entry.index].shape for entry in self.entries]
+        return [entry.shape for entry in self.entries]
 
     @property
     def fingerprint(self) -> str:
@@ -59,6 +67,25 @@ class Plan:
             digest.update(series.planes[entry.index].corners_mm.tobytes())
         return digest.hexdigest()
 
+    def describe(self) -> Iterator[str]:
+        """Which scans count as one patient, so that the user can see that none is on both sides."""
+        held_out = self.summary["validation_patients"]
+        for number, patient in enumerate(self.groups[:_PATIENTS_LISTED]):
+            side = "validation" if number < held_out else "training"
+            yield f"Patient {number + 1} ({side}): {', '.join(pair.full.name for pair in patient)}"
+        if len(self.groups) > _PATIENTS_LISTED:
+            yield f"And {len(self.groups) - _PATIENTS_LISTED} more patients."
+        validation = "No patient is held out, so there are no validation scores."
+        if held_out:
+            validation = (
+                "Validating on {validation_slices} slices of {validation_patients} other(s)."
+            )
+        training = (
+            "Training on {real_pairs} real pairs and {unpaired_slices} unpaired slices of "
+            "{training_patients} patient(s). "
+        )
+        yield (training + validation).format(**self.summary)
+
 
 def plan_slices(
     pairs: list[Pair], recipe: Recipe, varied_slices: int, validate: Sequence[str], seed: int
@@ -67,15 +94,25 @@ def plan_slices(
     for series in (pair.full for pair in pairs):
         if min(min(plane.shape) for plane in series.planes) < recipe.patch_size:
             raise InputError(f"{series.name} is smaller than a {recipe.patch_size}-pixel patch.")
-    patients = group_patients(pairs)
+    spare = {pair: found for pair in pairs if not pair.low and (found := _calibration(pair))}
+    usable = [pair for pair in pairs if pair.low or pair in spare]
+    unusable = ", ".join(pair.full.name for pair in pairs if pair not in usable)
+    cause = "no twin, and no noisy soft tissue or water to measure its dose in"
+    if not usable:
+        raise InputError(f"{unusable}: {cause}. Give it a twin with `low=`.")
+    if unusable:
+        log.info(f"Left out {unusable}: {cause}.")
+    patients = group_patients(usable)
     held_out = _hold_out(patients, recipe.validation_share, validate, seed)
     training = [patient for patient in patients if patient not in held_out]
     if not training:
-        raise InputError("--validate matches every patient, which leaves none to train on.")
+        raise InputError("`validate=` matches every patient, which leaves none to train on.")
 
     checks = [pair for patient in held_out for pair in patient]
     checks = [pair for pair in checks if pair.low] or checks
-    entries = [Entry(pair, index) for pair in checks for index in range(len(pair.full))]
+    entries = [
+        Entry(pair, i, plane.shape) for pair in checks for i, plane in enumerate(pair.full.planes)
+    ]
     entries = entries[:: -(-len(entries) // MAX_VALIDATION_SLICES) or 1]
     validation = len(entries)
 
@@ -89,7 +126,9 @@ def plan_slices(
         start = len(entries)
         for pair in patient:
             copies = max(round(copies_per_weight * (_REAL_PAIR_WEIGHT if pair.low else 1)), 1)
-            entries += [Entry(pair, i, c) for i in range(len(pair.full)) for c in range(copies)]
+            entries += [
+                _copy(pair, i, c, recipe) for i in range(len(pair.full)) for c in range(copies)
+            ]
         places.append(np.arange(start, len(entries)))
     summary = {
         "training_patients": len(training),
@@ -99,7 +138,26 @@ def plan_slices(
         "validation_patients": len(held_out),
         "validation_slices": validation,
     }
-    return Plan(entries, validation, places, summary)
+    return Plan(entries, validation, places, summary, spare, held_out + training)
+
+
+def _copy(pair: Pair, index: int, copy: int, recipe: Recipe) -> Entry:
+    shape = pair.full.planes[index].shape
+    if recipe.target == "noise_free" and recipe.varied_slices:
+        side = max(TILE_PX, 2 * recipe.patch_size)
+        return Entry(pair, index, (min(shape[0], side), min(shape[1], side)), copy, True)
+    is_varied = copy % _EVERY_NTH_COPY_IS_PLAIN > 0 if pair.low else recipe.varied_slices > 0
+    return Entry(pair, index, shape, copy, is_varied)
+
+
+def _calibration(pair: Pair) -> Calibration | None:
+    """That of a slice near the middle of the scan, or of any of a few others."""
+    series, found = pair.full, None
+    spread = np.unique(np.linspace(0, len(series) - 1, _SLICES_TRIED).astype(int))
+    for index in sorted(spread, key=lambda index: abs(index - len(series) / 2)):
+        found = found or measure_noise(as_seen(series.read(index)), series.planes[index].spacing_mm)
+    series.release()
+    return found
 
 
 def _hold_out(
@@ -110,7 +168,7 @@ def _hold_out(
 
     for pattern in patterns:
         if not any(matches(patient, pattern) for patient in patients):
-            raise InputError(f"--validate {pattern} matches the path of no full-dose scan.")
+            raise InputError(f"`validate=` {pattern} matches the path of no full-dose scan.")
     if patterns:
         return [p for p in patients if any(matches(p, pattern) for pattern in patterns)]
     count = min(max(round(share * len(patients)), share > 0), len(patients) - 1)
@@ -118,41 +176,3 @@ def _hold_out(
     # Real pairs are the better test, but the last patient who has any stays in training.
     paired = [patient for patient in shuffled if any(pair.low for pair in patient)]
     return (paired[1:] + [patient for patient in shuffled if patient not in paired])[:count]
-
-
-def fill_store(
-    store: SliceStore, plan: Plan, recipe: Recipe, seed: int, progress: Progress
-) -> None:
-    """Write every low-dose and target slice that is not there yet."""
-    done = min(store.count(0), store.count(TARGET))
-    for pair, of_pair in groupby(range(done, len(store)), lambda at: plan.entries[at].pair):
-        for index, places in groupby(of_pair, lambda at: plan.entries[at].index):
-            for place, images in _copies(pair, index, list(places), plan, recipe, seed):
-                for image, values in zip((0, TARGET), images, strict=True):
-                    store.put(image, place, np.minimum(values, CEILING_HU) / HU_PER_UNIT)
-                progress("Preparing slices", (place + 1) / len(store))
-        pair.release()
-
-
-def _copies(
-    pair: Pair, index: int, places: list[int], plan: Plan, recipe: Recipe, seed: int
-) -> Iterator[tuple[int, tuple[Array, Array]]]:
-    low_slice, full_slice = pair.read(index)
-    low, full = as_seen(low_slice) if low_slice else None, as_seen(full_slice)
-    if low is not None and index == 0 and spread_hu(full, 7) > 1.15 * spread_hu(low, 7):
-        raise InputError(f"{pair.full.name} is noisier than its twin. Swap --low and --full.")
-    spacing_mm = pair.full.planes[index].spacing_mm
-    needs_simulator = low is None or plan.entries[places[-1]].copy > 0
-    calibration = measure_noise(full, spacing_mm) if needs_simulator else None
-    for place in places:
-        rng = np.random.default_rng([seed, place])
-        draw = partial(calibration.draw, full, spacing_mm, rng=rng) if calibration else None
-        is_plain = plan.entries[place].copy % _EVERY_NTH_COPY_IS_PLAIN == 0
-        if low is None and place >= plan.validation and recipe.varied_slices:
-            is_plain = False
-        if not is_plain:
-            yield place, vary(full, None if low is None else low - full, draw, recipe.dose, rng)
-        elif low is None:
-            yield place, (add_noise(full, draw(recipe.dose)) if draw else full, full)
-        else:
-            yield place, (low, full)
