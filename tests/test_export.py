@@ -17,6 +17,7 @@ from keras_lowdose import InputError
 from keras_lowdose.core.backend import tf
 from keras_lowdose.export import export
 from keras_lowdose.export.saved_model import write_saved_model
+from keras_lowdose.models.card import Card
 from keras_lowdose.training import agreement
 from keras_lowdose.training.onnx_file import write_onnx
 
@@ -91,13 +92,12 @@ def test_onnx_has_readable_names_standard_ops_and_metadata(exported):
 
 @pytest.mark.parametrize("name", ["cnn5", "mlp"])
 def test_paper_networks_export_with_batch_norm_folded(tmp_path, name):
-    cascade = keras_lowdose.build_cascade(
-        keras_lowdose.load_recipe(name, stages=3, width=4, depth=2)
-    )
+    card = Card(name=name, recipe=keras_lowdose.load_recipe(name, stages=3, width=4, depth=2))
+    cascade = keras_lowdose.build_cascade(card.recipe)
     rng = np.random.default_rng(0)
     cascade.set_weights([w + rng.uniform(0, 0.03, w.shape) for w in cascade.get_weights()])
-    assert write_onnx(cascade, tmp_path / "m.onnx", {}, blend=1) < 0.05
-    assert write_saved_model(cascade, tmp_path / "1", {}, blend=1, size=None) < 0.05
+    assert write_onnx(cascade, tmp_path / "m.onnx", card, blend=1) < 0.05
+    assert write_saved_model(cascade, tmp_path / "1", card, blend=1, size=None) < 0.05
     nodes = onnx.load(tmp_path / "m.onnx").graph.node
     maker = {output: node.op_type for node in nodes for output in node.output}
     assert {maker[node.input[0]] for node in nodes if node.op_type == "Relu"} == {"Conv"}
