@@ -37,6 +37,8 @@ class Blocks:
     shape: tuple[int, ...]
     overlap: float
     """How many blocks cover one voxel."""
+    ringing: int = 0
+    """How many of the finest coefficients along each axis hold more than noise and anatomy."""
 
     def __len__(self) -> int:
         return len(self.place)

@@ -12,19 +12,27 @@ from scipy import special
 from ...core.types import Array
 from .blocks import Blocks, dct_basis
 from .cells import Cells, weighted_means
-from .field import EVEN, Field, Smoother
+from .correlation import Correlations
+from .field import BROAD, EVEN, Field, Smoother
 from .floor import MOST_COILS, coils_with_level, floor_of
 from .model import Correlation, Noise
 from .skew import Skew
 
-_SIGNAL_SHARES = (0.0, 0.15, 0.3, 0.45, 0.6, 0.75)
-"""The candidates of several coils: how much of the darkest tissue's magnitude is true signal."""
-_ONE_COIL_COST, _SEVERAL_COILS_COST, _BACKGROUND_COST = 1.5, 7.0, 1.5
+_DIMMEST = np.array([0.0, 0.25, 0.4, 0.5, 0.6, 0.7])
+"""The candidates of several coils: the darkest tissue's true signal over the typical tissue's."""
+_USUAL_DIMMEST, _DIMMEST_SPREAD = 0.55, 0.15
+"""The data hardly choose between them. This errs high, since too bright beats too dark."""
+_ONE_COIL_COST, _BACKGROUND_COST = 1.5, 1.5
 """The evidence, as a log likelihood, that each kind of floor takes to be believed."""
-_PROPORTIONAL_COST, _UNEVEN_COST = 4.0, 1.0
+_SHARES_OF_POWER, _SEVERAL_COILS_COSTS = (0.1, 0.3), (7.0, 3.0)
+"""Without a background. A floor far below most tissue rests on a few dark cells, and costs more."""
+_PROPORTIONAL_COST, _UNEVEN_COST = 2.0, 1.0
+_AGAINST_BACKGROUND = 6.0
+"""The evidence that a dark frame holds signal all the same."""
+_SHADING_ERROR = 0.15
 _NEARLY_ONE = 1.2
 _CAUTION = 0.96
-"""Without a background the floor is known to some per cent, and too bright beats too dark."""
+"""Without a background, the floor of one coil is known to some per cent."""
 _ROUNDS = 3
 
 
@@ -48,83 +56,99 @@ class Fit:
 
 
 class FloorSearch:
-    def __init__(self, blocks: Blocks, cells: Cells, correlation: Correlation) -> None:
+    def __init__(self, blocks: Blocks, cells: Cells, found: Correlations) -> None:
         self.blocks, self.cells, self.smoother = blocks, cells, Smoother(cells.readings)
         self.no_floor = Fit(self.smoother.fit(cells.log_deviation))
         self.even = Smoother(cells.readings, shapes=(EVEN,))
         is_dark, half = cells.readings.is_dark[cells.group], blocks.side // 2
-        self.skews = [Skew.of(blocks, cells, correlation, kind) for kind in (is_dark, ~is_dark)]
+        self.skews = [
+            Skew.of(blocks, cells, found.background, is_dark),
+            Skew.of(blocks, cells, found.tissue, ~is_dark),
+        ]
         self.quarters = blocks.pixels.reshape(-1, 2, half, 2, half).mean(axis=(2, 4)).reshape(-1, 4)
-        self.quarter_noise = _noise_of_mean(half, correlation)
-        self.block_noise = _noise_of_mean(blocks.side, correlation)
+        self.quarter_noise = _noise_of_mean(half, found.background)
+        self.block_noise = _noise_of_mean(blocks.side, found.background)
 
     def best(self) -> Fit:
-        one, several = self._one_coil(), [self._several_coils(share) for share in _SIGNAL_SHARES]
-        highest = several[0]
-        odds = np.array([self._odds_of_several(fit) for fit in several])
-        if highest.background is not None:
-            odds[0] += _SEVERAL_COILS_COST - _BACKGROUND_COST
-        plain, single = self._evidence(self.no_floor), self._evidence(one) - _ONE_COIL_COST
-        plain = max(plain, self._evidence(self._proportional()) - _PROPORTIONAL_COST)
+        one, several = self._one_coil(), [self._several_coils(dimmest) for dimmest in _DIMMEST]
+        highest, odds = several[0], np.array([self._odds_of_several(fit) for fit in several])
+        plain, single = self._evidence(self.no_floor), self._evidence(one)
+        proportional = self._evidence(self._proportional()) - _PROPORTIONAL_COST
 
-        if np.logaddexp.reduce(odds) > max(plain, single):
-            if highest.background is not None and odds[0] > odds.max() - 3:
+        is_framed = highest.background is not None
+        on_background = is_framed and odds[0] > odds.max() - _AGAINST_BACKGROUND
+        cost = _BACKGROUND_COST if on_background else self._cost_of_several(highest)
+        if odds.max() > max(proportional, plain + cost, single + cost):
+            if on_background:
                 return self._on_background(highest)
-            share = float(special.softmax(odds) @ _SIGNAL_SHARES)
-            return replace(self._several_coils(share), background=None, floor_scale=_CAUTION**0.5)
-        if plain > single:
+            odds -= ((_DIMMEST - _USUAL_DIMMEST) / _DIMMEST_SPREAD) ** 2 / 2
+            dimmest = float(special.softmax(odds) @ _DIMMEST)
+            return replace(self._several_coils(dimmest), background=None)
+        if max(plain, proportional) > single - _ONE_COIL_COST:
             return self.no_floor
-        if highest.background is not None and (highest.coils or 1) < 1.1 * _NEARLY_ONE:
+        if is_framed and (highest.coils or 1) < 1.1 * _NEARLY_ONE:
             return self._on_background(replace(one, background=highest.background))
         return replace(one, floor_scale=one.floor_scale * _CAUTION)
 
+    def _cost_of_several(self, fit: Fit) -> float:
+        floor = floor_of(fit.coils).level * self._dark_sigma(fit.field)
+        share_of_power = np.median(floor / np.maximum(self.blocks.mean, floor)) ** 2
+        return float(np.interp(share_of_power, _SHARES_OF_POWER, _SEVERAL_COILS_COSTS))
+
     def _odds_of_several(self, fit: Fit) -> float:
         is_possible = _NEARLY_ONE < (fit.coils or 1) < MOST_COILS
-        return self._evidence(fit) - _SEVERAL_COILS_COST if is_possible else -np.inf
+        return self._evidence(fit) if is_possible else -np.inf
 
     def _evidence(self, fit: Fit) -> float:
         skews: Array | float = 0.0
         if fit.coils is not None:
-            sigma = np.exp(fit.field.fitted)[self.cells.group]
+            sigma = np.exp(fit.field.of_floor)[self.cells.group]
             skews = floor_of(fit.coils).skew_at(self.blocks.mean / sigma)
         below_the_floor = min((np.log(fit.floor_scale) / 0.1) ** 2 / 2, 10)
         return fit.field.evidence - below_the_floor + sum(s.evidence(skews) for s in self.skews)
 
-    def _log_sigma(self, coils: float, guess: Array) -> Array:
+    def _log_sigma(self, coils: float, field: Field, lift: float = 0.0) -> Array:
         """Each cell's reading, made up for how much less a magnitude varies near this floor."""
-        variance = floor_of(coils).variance_at(self.cells.mean / np.exp(guess))
+        variance = floor_of(coils).variance_at(self.cells.mean / np.exp(field.of_floor + lift))
         return self.cells.log_deviation - np.log(variance) / 2
 
     def _proportional(self) -> Fit:
-        """Maps such as T1, and texture, vary more where they are bright, and have no floor."""
-        brightness = np.maximum(self.cells.mean, np.exp(self.no_floor.field.fitted))
-        return Fit(self.smoother.fit(self.cells.log_deviation - 0.85 * np.log(brightness)))
+        """Maps such as T1, and texture, vary more where they are bright, and have no floor.
+
+        Only local contrast counts, because a floor follows broad changes of σ just as well.
+        """
+        brightness = np.log(np.maximum(self.cells.mean, np.exp(self.no_floor.field.fitted)))
+        error, none = np.full_like(brightness, _SHADING_ERROR), np.zeros_like(brightness)
+        loosely = replace(self.cells.readings, error=error, texture=none, may_differ=False)
+        contrast = brightness - Smoother(loosely, shapes=(BROAD,)).fit(brightness).fitted
+        return Fit(self.smoother.fit(self.cells.log_deviation - 0.85 * contrast))
 
     def _one_coil(self) -> Fit:
-        guess = self.no_floor.field.fitted + 0.3  # from below, σ would stall at the floor
-        for _ in range(2 * _ROUNDS):
-            field = self.smoother.fit(self._log_sigma(1.0, guess))
-            guess = field.fitted
+        field = self.no_floor.field
+        for lift in (0.3, *[0] * _ROUNDS):  # from below, σ would stall at the floor
+            field = self.smoother.fit(self._log_sigma(1.0, field, lift))
         darkest, _ = self._darkest(field)
         return Fit(field, 1.0, float(np.clip(darkest / floor_of(1.0).level, 0.01, 1)))
 
-    def _several_coils(self, signal_share: float) -> Fit:
+    def _several_coils(self, dimmest: float) -> Fit:
         """Near the floor, a map that follows the brightness confirms itself. So an even one, which
         would not be reached from there, is tried too."""
         fits = []
         for smoother in (self.even, self.smoother):
             field = smoother.fit(self.cells.log_deviation)
             for _ in range(_ROUNDS):
-                coils = self._coils_under(field, signal_share)[0]
-                field = smoother.fit(self._log_sigma(coils, field.fitted))
-            coils, background = self._coils_under(field, signal_share)
+                coils = self._coils_under(field, dimmest)[0]
+                field = smoother.fit(self._log_sigma(coils, field))
+            coils, background = self._coils_under(field, dimmest)
             fits.append(Fit(field, coils, background=background))
         even, free = fits
         return even if even.field.evidence > free.field.evidence - _UNEVEN_COST else free
 
-    def _coils_under(self, field: Field, signal_share: float) -> tuple[float, Array | None]:
+    def _coils_under(self, field: Field, dimmest: float) -> tuple[float, Array | None]:
         darkest, background = self._darkest(field)
-        return coils_with_level(darkest * np.sqrt(1 - signal_share**2)), background
+        typical = np.median(self.blocks.mean / self._dark_sigma(field))
+        signal = dimmest**2 * max(typical**2 - darkest**2, 0) / (1 - dimmest**2)
+        return coils_with_level(np.sqrt(max(darkest**2 - signal, 0))), background
 
     def _dark_sigma(self, field: Field) -> Array:
         return field.at_blocks(self.blocks) * np.exp(field.dark_offset)
@@ -149,7 +173,7 @@ class FloorSearch:
         assert fit.background is not None and fit.coils is not None
         blocks, group, old = self.blocks, self.cells.group, self.cells.readings
         level, background = floor_of(fit.coils).level, fit.background
-        from_variance = self._log_sigma(fit.coils, fit.field.fitted)
+        from_variance = self._log_sigma(fit.coils, fit.field)
         for _ in range(2):
             count = np.bincount(group, background)
             has = count >= np.maximum(0.3 * np.bincount(group), 2)

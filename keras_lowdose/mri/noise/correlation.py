@@ -10,16 +10,25 @@ import numpy as np
 
 from ...core.types import Array
 from .blocks import Blocks, dct_basis
-from .level import FINEST, UNEVEN_RARITY, Detail, finest_needed, typical_rarity
+from .cells import number_cells
+from .level import FINEST, MOST_TEXTURE, UNEVEN_RARITY, Detail, finest_needed, typical_rarity
 from .model import Correlation
 
 Lags = tuple[float, ...]
 
 _FROM_TEXTURE = 0.05
 """The correlation that anatomy leaves in white noise, for each unit of rarity."""
+_TEXTURE_OF_EXCESS, _USUAL_EXCESS = 3.0, 0.15
+"""Detail that falls off this much faster than the noise is mostly anatomy, however even."""
 _LEAST = 0.05
 _PURE, _PLAIN, _BUSY = 0.3, 0.7, 4.0
 """Rarities: next to no anatomy, too little to mislead, and too much to see through."""
+_MOST_DOUBT, _MOST_DOUBT_ZERO_FILLED = 1.05, 0.28
+"""Rarity times correlation, from which anatomy without noise could pass for the tissue's noise.
+
+The ringing of zero filling spreads anatomy evenly, so that it looks less rare than it is.
+"""
+_TEXTURE_OF_RINGING, _RINGS_FROM = 0.7, 2.0
 _ROUNDS = 3
 
 
@@ -35,39 +44,78 @@ class _Measured:
     def neighbours(self) -> Array:
         return np.array(Correlation(self.by_axis).neighbours)
 
-    def believed(self) -> list[Lags]:
+    @property
+    def doubt(self) -> float:
+        return self.rarity * float(np.abs(self.neighbours[1:]).max())
+
+    def believed(self, most_doubt: Array | float = np.inf) -> list[Lags]:
         texture, size = _FROM_TEXTURE * self.rarity, np.abs(self.neighbours)
         least = np.hypot(texture, self.chance) + _LEAST
         # Filters mostly act on both axes of the plane, whereas texture often favours one.
         is_real = size > least + 0.6 * texture
         is_real[1:] |= size[1:].min() > least
         is_real &= self.rarity < np.array([_BUSY / 2, _BUSY, _BUSY])
+        is_real[1:] &= self.doubt < most_doubt
         return [
             _weakened(lags, 1 - 0.6 * texture / first) if real else ()
             for lags, real, first in zip(self.by_axis, is_real, size, strict=True)
         ]
 
 
-def measure_correlation(
-    blocks: Blocks, group: Array, in_tissue: Array, is_complex: bool
-) -> tuple[Correlation, float]:
-    """That of the tissue's noise, and how much more its finest detail has from slice to slice.
+@dataclass(frozen=True)
+class Correlations:
+    """A magnitude's noise is less correlated in its `background` than in its `tissue`.
 
-    That excess is anatomy. `group` numbers the blocks that share a noise level.
+    `least_texture` is how much of the tissue's log deviation is known to be anatomy.
     """
+
+    tissue: Correlation
+    background: Correlation
+    least_texture: float
+
+    def thinned(self) -> "Correlations":
+        """Those between every second pixel."""
+        tissue, background = (
+            Correlation((one.by_axis[0], *(lags[1::2] for lags in one.by_axis[1:])))
+            for one in (self.tissue, self.background)
+        )
+        return Correlations(tissue, background, self.least_texture)
+
+
+def measure_correlations(
+    blocks: Blocks, in_tissue: Array, is_complex: bool, zero_filling: tuple[float, float]
+) -> Correlations:
+    group, is_filled = number_cells(blocks, in_tissue), np.array(zero_filling) > 1
     tissue = _measure(blocks.only(in_tissue), group[in_tissue])
-    by_axis = tissue.believed()
-    if tissue.rarity > _PLAIN * (not is_complex) and np.mean(~in_tissue) > 0.1:
+    by_axis = tissue.believed(np.where(is_filled, _MOST_DOUBT_ZERO_FILLED, _MOST_DOUBT))
+    in_the_dark = by_axis
+    if np.mean(~in_tissue) > 0.1:
         background = _measure(blocks.only(~in_tissue), group[~in_tissue])
         if background.rarity < _BUSY / 2:
+            in_the_dark = background.believed()
             likely = tissue.neighbours - 0.6 * _FROM_TEXTURE * tissue.rarity
-            lags = background.believed()
-            by_axis = list(map(_reconciled, by_axis, likely, lags))
-            if is_complex:  # turning each slice by its own phase blurs only that across slices
-                by_axis[1:] = lags[1:]
-    correlation = Correlation(tuple(by_axis))
-    excess = tissue.neighbours[0] - correlation.neighbours[0] - tissue.chance
-    return correlation, float(np.clip(excess, 0, 0.9))
+            likely *= tissue.doubt < _MOST_DOUBT
+            if is_complex or tissue.rarity > _PLAIN:
+                by_axis = list(map(_reconciled, by_axis, likely, in_the_dark))
+    if is_complex:  # turning each slice by its own phase blurs only that across slices
+        by_axis = in_the_dark = [by_axis[0], *in_the_dark[1:]]
+    if blocks.ringing:  # which passes for a negative correlation
+        by_axis[1:] = [lags if lags and lags[0] > 0 else () for lags in by_axis[1:]]
+    found = Correlation(tuple(by_axis))
+    least_texture = _least_texture(tissue, found, bool(is_filled.all()))
+    return Correlations(found, Correlation(tuple(in_the_dark)), least_texture)
+
+
+def _least_texture(tissue: _Measured, believed: Correlation, is_zero_filled: bool) -> float:
+    """Anatomy shows as a correlation beyond the believed one."""
+    excess = tissue.neighbours - believed.neighbours
+    shared_by_slices = np.clip(excess[0] - tissue.chance, 0, 0.9)
+    signs = (
+        -np.log(1 - shared_by_slices) / 2,
+        _TEXTURE_OF_EXCESS * (excess[1:].max() - _USUAL_EXCESS) * (tissue.rarity > _PLAIN),
+        _TEXTURE_OF_RINGING * (tissue.rarity - _RINGS_FROM) * is_zero_filled,
+    )
+    return float(min(max(signs), MOST_TEXTURE))
 
 
 def _reconciled(tissue: Lags, neighbour: float, background: Lags) -> Lags:
@@ -99,7 +147,8 @@ def _measure(blocks: Blocks, group: Array) -> _Measured:
         pooled = detail.over(deviation**2).levels(together)
         rarity, weight = max(float(pooled.rarity[0]), overall), pooled.weight
         finest = finest_needed(rarity) if done == _ROUNDS else FINEST
-        fine = slice(round(0.62 * finest * blocks.side), None)
+        band = blocks.side - blocks.ringing
+        fine = slice(round(0.62 * finest * band), band)
         probe = blocks.probe / deviation[:, None, None].clip(1e-12).astype(np.float32)
         across = _across_slices(blocks, probe[:, fine, fine], weight)
         correlation = Correlation((across, *_in_plane(probe, fine, weight, rarity > _PURE)))

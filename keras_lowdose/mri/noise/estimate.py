@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from ...core.types import Array
-from .cells import Cells, find_tissue, number_cells, read_cells
+from .cells import Cells, find_tissue, read_cells
 from .coils import Fit, FloorSearch
-from .correlation import measure_correlation
+from .correlation import Correlations, measure_correlations
 from .field import Smoother
 from .floor import floor_of
 from .level import Detail, finest_needed
-from .model import Correlation, Noise
+from .model import Noise
 from .view import Sample, View, levels_of_volumes
 
 _STRONG_CORRELATION = 0.33
@@ -30,22 +30,24 @@ def estimate_noise(volumes: Array, noisy: Array, may_have_floor: bool = True) ->
     if (sample := view.sample(side=8) or view.sample(side=4)) is None:
         return None
     in_tissue = find_tissue(sample.blocks)
-    group = number_cells(sample.blocks, in_tissue)
-    correlation, shared = measure_correlation(sample.blocks, group, in_tissue, view.is_complex)
+    found = measure_correlations(sample.blocks, in_tissue, view.is_complex, view.zero_filling)
 
-    sample, in_blocks = _thinned(view, correlation) or (sample, correlation)
+    sample, in_blocks = _thinned(view, found) or (sample, found)
     blocks, in_tissue = sample.blocks, find_tissue(sample.blocks)
-    rarity = Detail.of(blocks, in_blocks).levels(in_tissue.astype(int)).rarity[-1]
-    detail = Detail.of(blocks, in_blocks, finest_needed(rarity))
-    cells = read_cells(blocks, detail, in_tissue, least_texture=-np.log(1 - shared) / 2)
+    rarity = Detail.of(blocks, in_blocks.tissue).levels(in_tissue.astype(int)).rarity[-1]
+    detail = Detail.of(blocks, in_blocks.tissue, finest_needed(rarity))
+    detail = detail.where(in_tissue, Detail.of(blocks, in_blocks.background, finest_needed(rarity)))
+    cells = read_cells(blocks, detail, in_tissue, found.least_texture)
     if may_have_floor and not view.is_complex and _is_magnitude(blocks.pixels, cells):
         fit = FloorSearch(blocks, cells, in_blocks).best()
     else:
         fit = Fit(Smoother(cells.readings).fit(cells.log_deviation))
 
     # What the map leaves unexplained in all blocks together corrects its level.
-    of_blocks = fit.field.at_blocks(blocks) * np.exp(fit.field.dark_offset * ~in_tissue)
-    spread = floor_of(fit.coils).variance_at(blocks.mean / of_blocks) if fit.coils else 1
+    of_tissue = fit.field.at_blocks(blocks)
+    of_floor = of_tissue * np.exp(fit.field.dark_offset)
+    of_blocks = np.where(in_tissue, of_tissue, of_floor)
+    spread = floor_of(fit.coils).variance_at(blocks.mean / of_floor) if fit.coils else 1
     rest = detail.over(spread * of_blocks**2)
     common = _common_level(rest, cells, in_tissue)
     levels = common * sample.levels * levels_of_volumes(rest, blocks, tolerance=0.02)
@@ -54,7 +56,7 @@ def estimate_noise(volumes: Array, noisy: Array, may_have_floor: bool = True) ->
     axes = tuple(np.arange(n) / step for n, step in zip(volumes.shape[1:], steps, strict=True))
     return Noise(
         sigma=levels.astype(np.float32)[:, None, None, None] * fit.field.on_grid(axes),
-        correlation=correlation,
+        correlation=found.tissue,
         zero_filling=view.zero_filling,
         coils=fit.coils,
         floor_scale=float(fit.floor_scale * np.exp(fit.field.dark_offset) / common),
@@ -63,18 +65,17 @@ def estimate_noise(volumes: Array, noisy: Array, may_have_floor: bool = True) ->
     )
 
 
-def _thinned(view: View, correlation: Correlation) -> tuple[Sample, Correlation] | None:
+def _thinned(view: View, found: Correlations) -> tuple[Sample, Correlations] | None:
     """Blocks of every second pixel, where a very noisy magnitude is strongly correlated.
 
     Its spectrum then changes with brightness, which would hide how its variance does.
     """
-    if view.is_complex or min(correlation.neighbours[1:]) < _STRONG_CORRELATION:
+    if view.is_complex or min(found.tissue.neighbours[1:]) < _STRONG_CORRELATION:
         return None
     if (sample := view.sample(side=8, gap=2)) is None:
         return None
-    across, *in_plane = correlation.by_axis
-    thinned = Correlation((across, *(lags[1::2] for lags in in_plane)))
-    levels = Detail.of(sample.blocks, thinned).levels(find_tissue(sample.blocks).astype(int))
+    thinned, in_tissue = found.thinned(), find_tissue(sample.blocks)
+    levels = Detail.of(sample.blocks, thinned.tissue).levels(in_tissue.astype(int))
     return (sample, thinned) if levels.rarity[-1] < _THINNED_RARITY else None
 
 

@@ -22,7 +22,7 @@ _SHAPES = (
     (0.3, 0.08, 4),
 )
 """The spread of log σ, its reach as a share of the image, and the evidence that this takes."""
-_DARK_OFFSETS = ((0.0, 0), (0.7, 4))
+_DARK_OFFSETS = ((0.0, 0), (0.7, 20))
 """How far the background's log σ may lie from the tissue's, and the evidence that this takes."""
 _LEVEL_SPREAD = 2.0
 _FEWEST_SLICES = 32
@@ -34,7 +34,8 @@ class Readings:
     """One row each. `position` is [reading, 3] in voxels of a volume of `shape`.
 
     `error` is each reading's own, whereas `texture` scales one error that they all share. Only
-    if `may_differ` is the tissue plain enough to show that its σ is not the background's.
+    if `may_differ` is the tissue plain enough to show that its σ is not the background's, and
+    `may_be_noisier` takes plainer tissue still, since anatomy adds to a reading.
     """
 
     position: Array
@@ -42,6 +43,7 @@ class Readings:
     texture: Array
     is_dark: Array
     may_differ: bool
+    may_be_noisier: bool
     shape: tuple[int, ...]
 
 
@@ -71,6 +73,11 @@ class Field:
         return self.on_grid(blocks.centres)[*blocks.place[:, 1:].T]
 
     @property
+    def of_floor(self) -> Array:
+        """The background's log σ at each reading, which is that of the floor in tissue too."""
+        return self.fitted + self.dark_offset * ~self.readings.is_dark
+
+    @property
     def is_even(self) -> bool:
         return not self.weights.any()
 
@@ -98,6 +105,8 @@ class Smoother:
             pull = linalg.cho_solve(factor, log_sigma - centre, check_finite=False)
             level = centre + _LEVEL_SPREAD**2 * pull.sum()
             dark_offset = offset**2 * pull[self.readings.is_dark].sum()
+            if dark_offset < 0 and not self.readings.may_be_noisier:
+                continue
             fitted = level + varying @ pull + dark_offset * self.readings.is_dark
             evidence = -pull @ (log_sigma - centre) / 2 - cost
             fields.append(

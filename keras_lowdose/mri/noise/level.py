@@ -20,6 +20,7 @@ _QUIET = 0.8
 """Parents that exceed the noise's power by this share of it cut a weight to a quarter."""
 UNEVEN_RARITY = 1.3
 """What uneven noise alone may add to the rarity of blocks that are pooled from everywhere."""
+MOST_TEXTURE = 1.6
 _ROUNDS = 6
 _EDGE = 12.0
 _ALL_QUIET = 0.85
@@ -44,7 +45,9 @@ class Levels:
     @property
     def texture(self) -> Array:
         """How much of log `deviation` is anatomy all the same, as found on the tuning volumes."""
-        return np.clip(0.02 * self.rarity + 0.014 * self.rarity**2, self.least_texture, 1.6)
+        return np.clip(
+            0.02 * self.rarity + 0.014 * self.rarity**2, self.least_texture, MOST_TEXTURE
+        )
 
     @property
     def without_texture(self) -> Array:
@@ -69,10 +72,12 @@ class Detail:
         side, basis = blocks.side, dct_basis(blocks.side)
         gains = np.outer(*(correlation.variances(axis, basis) for axis in (1, 2))).ravel()
         gains = gains.clip(1e-3).astype(np.float32)
-        frequency = np.indices((side, side)).reshape(2, -1).T / (side - 1)
+        frequency = np.indices((side, side)).reshape(2, -1).T / (side - 1 - blocks.ringing)
         # Ringing and streaks run along the axes, and have no parents.
         fine = np.flatnonzero(
-            (np.hypot(*frequency.T) >= finest) & (frequency.min(axis=1) > 0.25 * finest)
+            (np.hypot(*frequency.T) >= finest)
+            & (frequency.min(axis=1) > 0.25 * finest)
+            & (frequency.max(axis=1) <= 1)
         )
         distance = np.sum((_PARENT_AT * frequency[fine, None] - frequency) ** 2, axis=2)
         kinship = np.exp(-distance / (2 * _PARENT_WIDTH**2))
@@ -92,6 +97,14 @@ class Detail:
             blocks.evenness[:, None],
             overlap,
         )
+
+    def where(self, chosen: Array, other: "Detail") -> "Detail":
+        """This in the `chosen` blocks, and `other` in the rest."""
+        mixed = {
+            name: np.where(chosen[:, None], getattr(self, name), getattr(other, name))
+            for name in ("power", "parents", "bends")
+        }
+        return replace(self, **mixed)
 
     def over(self, variance: Array) -> "Detail":
         """Divided by one variance for each block."""

@@ -29,7 +29,9 @@ def pixels_per_sample(images: Array, chosen: Array, axis: int, is_magnitude: boo
     beside = np.pad(falls, _STEP).clip(0)
     before, after = beside[: -2 * _STEP], beside[2 * _STEP :]
     is_edge = falls - 2 * before > np.log(_CLIFF)
-    is_edge[:2] = False
+    is_edge[:2] = is_edge[round(_WIDEST_BAND * _LINE / 2) - 1 :] = False
+    # Smooth anatomy can make a cliff of its own, but only below that of k-space.
+    is_edge[: max(np.flatnonzero(is_edge & ~np.roll(is_edge, 1)), default=0)] = False
     if is_magnitude and lines > _MANY_LINES and not is_edge.any():
         is_edge = falls - np.maximum(1.5 * before, after) > np.log(_LEDGE)
         is_edge[: round(_NARROWEST_LEDGE * _LINE / 2) - 1] = False

@@ -71,7 +71,9 @@ class View:
         levels = levels_of_volumes(Detail.of(blocks, Correlation()), blocks, tolerance=0.1)
         blocks = blocks.over(levels)
         if self.is_complex:
-            return Sample(blocks, levels, "the quadrature")
+            # A sloping phase shifts k-space, whose edge then rings in the quadrature too.
+            ringing = side // 4 if max(self.zero_filling) > 1 else 0
+            return Sample(replace(blocks, ringing=ringing), levels, "the quadrature")
         if len(levels) > 1:
             alike = self.images / levels[:, None, None, None].astype(np.float32)
             apart = cut(_differences(alike, self.usable)).only(tame)
