@@ -26,12 +26,13 @@ _PEAK_RATE = 0.02
 _CROP = (5, 16, 16)
 _CROPS_PER_STEP = 8
 _STEPS, _STEPS_AT_VOXELS = 80, 200_000
-_TILE = (18, 48, 48)
-_TILES_AT_ONCE = 4
+_TILE = (18, 40, 40)
+_TILES_AT_ONCE = 8
+"""Tiles lie on the last axis, so many small ones fill the processor's vectors and fit its cache."""
 
 
 class _Learner:
-    """A network, its optimiser and their traced step.
+    """A network, its optimiser, and their traced step and pass.
 
     Tracing takes as long as learning from a small scan, and TensorFlow never frees all of a
     graph, so one learner serves every scan of its kind, one at a time.
@@ -42,6 +43,7 @@ class _Learner:
         self.optimizer = keras.optimizers.Adam(_PEAK_RATE, beta_1=0.8, beta_2=0.95)
         self.optimizer.build(self.network.trainable_variables)
         self.step = tf.function(self._step, autograph=False)
+        self.apply = tf.function(self.network.call, autograph=False)
         self.in_use = threading.Lock()
 
     def restart(self, correlation: Correlation, rng: np.random.Generator) -> None:
@@ -72,7 +74,7 @@ def denoise(
         learner.restart(correlation, rng)
         _fit(learner, volumes, valid, correlation, rng, progress)
         each = tracked(volumes, len(volumes), "Denoising", progress)
-        return np.stack([_apply(learner.network, volume) for volume in each])
+        return np.stack([_apply(learner, volume) for volume in each])
 
 
 def _fit(
@@ -109,16 +111,16 @@ def _fit(
         learner.step(*(np.moveaxis(to_channels(image), 1, -1) for image in images), rate)
 
 
-def _apply(network: GatedDctNetwork, volume: Array) -> Array:
-    """Denoise in tiles of one size, which keeps memory flat."""
+def _apply(learner: _Learner, volume: Array) -> Array:
+    """Denoise in tiles of one width, which keeps memory flat and the traces few."""
     margins = (int(len(volume) > 2), 4, 4)
     sizes, starts, padding = [], [], []
-    for side, margin, most, overlap, stride in zip(
-        volume.shape, margins, _TILE, GatedDctNetwork.OVERLAP, (1, 2, 2), strict=True
+    for axis, (side, margin, most, overlap) in enumerate(
+        zip(volume.shape, margins, _TILE, GatedDctNetwork.OVERLAP, strict=True)
     ):
         reach = side + 2 * margin - overlap
         count = max(math.ceil(reach / (most - overlap)), 1)
-        advance = stride * math.ceil(reach / count / stride)
+        advance = most - overlap if axis else math.ceil(reach / count)
         sizes.append(advance + overlap)
         starts.append([k * advance for k in range(count)])
         padding.append((margin, count * advance + overlap - side - margin))
@@ -128,11 +130,10 @@ def _apply(network: GatedDctNetwork, volume: Array) -> Array:
         for corner in product(*starts)
     ]
     sums = np.zeros((2, *padded.shape), np.float32)
-    at_once = min(len(boxes), _TILES_AT_ONCE)
-    for first in range(0, len(boxes), at_once):
-        tiles = [padded[boxes[(first + k) % len(boxes)]] for k in range(at_once)]
-        results = np.array(network(np.stack(tiles, axis=-1)))
-        for k, box in enumerate(boxes[first : first + at_once]):
+    for first in range(0, len(boxes), _TILES_AT_ONCE):
+        tiles = [padded[boxes[(first + k) % len(boxes)]] for k in range(_TILES_AT_ONCE)]
+        results = np.array(learner.apply(np.stack(tiles, axis=-1)))
+        for k, box in enumerate(boxes[first : first + _TILES_AT_ONCE]):
             sums[:, *box] += results[..., k]
     core = tuple(slice(m, m + side) for m, side in zip(margins, volume.shape, strict=True))
     return from_channels(sums[0] / sums[1])[core]
