@@ -8,12 +8,9 @@ from pathlib import Path
 import bm4d
 import nibabel
 import numpy as np
-from common import DATA, LOWDOSE, Cost, measure, print_machine
+from common import LOWDOSE, Cost, measure, print_machine
+from mri_cases import load
 from scipy import ndimage
-
-
-def load(name: str) -> np.ndarray:
-    return np.asanyarray(nibabel.load(DATA / f"mri/{name}.nii.gz").dataobj)
 
 
 def run_bm4d(volume: np.ndarray, sigma: float | np.ndarray) -> np.ndarray:

@@ -72,10 +72,14 @@ def sample(volumes: tuple[str, ...], count: int, seed: int) -> list[Case]:
     ]
 
 
+def load(name: str) -> np.ndarray:
+    return np.asanyarray(nibabel.load(DATA / f"mri/{name}.nii.gz").dataobj)
+
+
 @cache
 def anatomy(name: str) -> tuple[np.ndarray, np.ndarray]:
     """A volume as [slice, row, column], 0 outside the body, and that body."""
-    stored = nibabel.load(DATA / f"mri/clean/{name}.nii.gz").get_fdata().transpose(2, 0, 1)
+    stored = load(f"clean/{name}").astype(float).transpose(2, 0, 1)
     bins = BINNING[name]
     kept = tuple(slice(0, side - side % n, n) for side, n in zip(stored.shape, bins, strict=True))
     volume = ndimage.uniform_filter(stored, bins, origin=[-(n // 2) for n in bins])[kept]

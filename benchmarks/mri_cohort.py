@@ -9,7 +9,8 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
-from common import DATA, LOWDOSE, measure, print_machine
+from common import LOWDOSE, measure, print_machine
+from mri_cases import load
 
 
 def write_cohort(folder: Path, count: int, scan: np.ndarray) -> Path:
@@ -25,7 +26,7 @@ def write_cohort(folder: Path, count: int, scan: np.ndarray) -> Path:
 
 def main(small: int) -> None:
     print_machine()
-    scan = np.asanyarray(nibabel.load(DATA / "mri/brain_t2/noisy.nii.gz").dataobj)
+    scan = load("brain_t2/noisy")
     with tempfile.TemporaryDirectory() as scratch:
         for count in (1, small, 10 * small):
             tree = write_cohort(Path(scratch, str(count)), count, scan)

@@ -127,8 +127,8 @@ def report(scores: dict[Case, Scores]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=180)
-    parser.add_argument("--peers", type=int, default=60)
+    parser.add_argument("--cases", type=int, default=126)
+    parser.add_argument("--peers", type=int, default=30)
     parser.add_argument("--tuning", action="store_true", help="the volumes that chose the settings")
     parser.add_argument("--cache", type=Path)
     options, scores = parser.parse_args(), {}

@@ -5,7 +5,8 @@ from collections import defaultdict
 import numpy as np
 from common import FIGURES
 from matplotlib.figure import Figure
-from mri import load, run_bm4d
+from mri import run_bm4d
+from mri_cases import load
 from scipy import fft
 from skimage.metrics import structural_similarity
 
@@ -13,8 +14,8 @@ import keras_lowdose
 
 np.trapz = np.trapezoid  # bm4d 4.2 calls it for correlated noise, and NumPy 2.4 removed it
 
-SNRS = (5, 10, 20, 30, 40)
-SHAPE = (80, 80, 6)
+SNRS = (5, 10, 20, 40)
+SHAPE = (64, 64, 4)
 # The corner of a block that holds both anatomy and the edge of the body.
 CORNERS = {"brain_t2": (10, 30, 27), "brain_t2_isotropic": (0, 10, 75), "neck_t2star": (30, 110, 3)}
 

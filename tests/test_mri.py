@@ -111,7 +111,9 @@ def test_result_tells_what_was_found_and_blends():
 @pytest.mark.parametrize(
     ("name", "least_db"),
     [
-        ("known_truth/masked_snr2", 5),
+        ("known_truth/masked_snr2", 6.5),
+        ("known_truth/background_snr3", 5.5),
+        ("four_coils/rss", 15),
         ("known_truth/masked_snr100", 0),
         ("known_truth/noisy_centre", 3.3),
         ("zero_filled/magnitude", 3),
@@ -122,4 +124,4 @@ def test_real_anatomy_comes_closer_to_its_truth_and_no_darker(data, name, least_
     noisy, truth = voxels_of(path), voxels_of(path.with_name("truth.nii.gz"))
     result, body = keras_lowdose.denoise_mri(noisy), truth > 0.1
     assert gain_db(result, noisy, truth, body) > least_db
-    assert result[body].mean() > 0.98 * truth[body].mean()
+    assert result[truth > 0].mean() > 0.985 * truth[truth > 0].mean()

@@ -71,6 +71,45 @@ def test_even_tissue_is_not_taken_for_the_floor_of_many_coils(scan, seed):
     assert noise.coils in (None, 1)
 
 
+def test_floor_of_many_coils_that_rises_with_the_noise_is_not_taken_for_a_map():
+    noise = measure(magnitude(CLEAN, 0.15 * CENTRE, 32))
+    floor = floor_of(noise.coils).level * noise.floor_scale * noise.sigma[0] / CENTRE
+    assert floor[BODY].mean() == pytest.approx(0.15 * floor_of(32).level, rel=0.15)
+
+
+def test_floor_of_zero_filled_coils_is_found():
+    coils = [zero_filled((k == 0) * CLEAN + 0.2 * white(k), 2) for k in range(32)]
+    noise = measure(np.linalg.norm(coils, axis=0))
+    floor = floor_of(noise.coils).level * noise.floor_scale * np.median(noise.sigma)
+    assert floor == pytest.approx(0.2 * floor_of(32).level, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    "scan",
+    [
+        (0.5 + CLEAN) * (1 + 0.05 * white().real),
+        (1 + 0.2 * CLEAN + 0.05 * white().real) * np.exp(np.linspace(-0.5, 0.5, 96)),
+    ],
+    ids=["a T1 map", "a shaded image"],
+)
+def test_noise_in_proportion_to_the_signal_is_no_floor(scan):
+    assert measure(scan * BODY).coils in (None, 1)
+
+
+@pytest.mark.parametrize("factor", [1, 1.5, 2])
+@pytest.mark.parametrize("seed", range(2))
+def test_smooth_anatomy_at_a_high_snr_does_not_pass_for_correlated_noise(factor, seed):
+    folds = np.tanh(10 * ndimage.gaussian_filter(white(5 + seed).real, (0, 1.5, 1.5)))
+    scan = np.abs(zero_filled((2 + folds + 0.005 * white())[:1], factor))[:, 11:-11, 11:-11]
+    assert np.median(measure(scan).sigma) < 2 * 0.005
+
+
+def test_ringing_of_a_zero_filled_complex_scan_is_not_taken_for_noise():
+    textured = CLEAN * (1 + 0.2 * white(9).real)
+    noise = measure(zero_filled((textured * PHASE + 0.01 * white())[:2], 2))
+    assert np.median(noise.sigma) == pytest.approx(0.01, rel=0.4)
+
+
 def test_one_slightly_negative_voxel_leaves_the_floor_but_signed_values_have_none():
     scan = magnitude(CLEAN, 0.3)
     scan[0, 0, 0] = -1e-6

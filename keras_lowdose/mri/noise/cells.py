@@ -17,6 +17,7 @@ _FLATTEST = 30.0
 """Mean over standard deviation in the background of the most coils that are believed."""
 _LEAST_ERROR = 0.02
 _OUTLIER = 0.35
+_PLAIN_TEXTURE = 0.1
 _PLAIN, _BUSY = 1.5, 4.5
 """Rarities up to which tissue is believed to be noisier, or quieter, than the background."""
 
@@ -85,7 +86,7 @@ def read_cells(blocks: Blocks, detail: Detail, in_tissue: Array, least_texture: 
         texture=levels.texture + 0.04 * ~is_dark,
         is_dark=is_dark,
         may_differ=bool(is_dark.any() and of_kinds[1] < _BUSY),
-        may_be_noisier=bool(of_kinds[1] < _PLAIN and least_texture < 0.1),
+        may_be_noisier=bool(of_kinds[1] < _PLAIN and least_texture < _PLAIN_TEXTURE),
         shape=blocks.shape[1:],
     )
     readings = _without_outliers(readings, np.log(levels.without_texture))

@@ -31,8 +31,8 @@ _AGAINST_BACKGROUND = 6.0
 """The evidence that a dark frame holds signal all the same."""
 _SHADING_ERROR = 0.15
 _NEARLY_ONE = 1.2
-_CAUTION = 0.96
-"""Without a background, the floor of one coil is known to some per cent."""
+_CAUTION = 0.92
+"""Near the floor of one coil, σ reads some per cent high unless a background gives it."""
 _ROUNDS = 3
 
 

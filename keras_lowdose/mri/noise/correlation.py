@@ -29,6 +29,7 @@ _MOST_DOUBT, _MOST_DOUBT_ZERO_FILLED = 1.05, 0.28
 The ringing of zero filling spreads anatomy evenly, so that it looks less rare than it is.
 """
 _TEXTURE_OF_RINGING, _RINGS_FROM = 0.7, 2.0
+"""So, from this rarity on, each unit more is taken for this much of its log deviation."""
 _ROUNDS = 3
 
 
@@ -95,7 +96,7 @@ def measure_correlations(
             in_the_dark = background.believed()
             likely = tissue.neighbours - 0.6 * _FROM_TEXTURE * tissue.rarity
             likely *= tissue.doubt < _MOST_DOUBT
-            if is_complex or tissue.rarity > _PLAIN:
+            if is_complex or tissue.rarity > _PLAIN or tissue.doubt > _MOST_DOUBT_ZERO_FILLED:
                 by_axis = list(map(_reconciled, by_axis, likely, in_the_dark))
     if is_complex:  # turning each slice by its own phase blurs only that across slices
         by_axis = in_the_dark = [by_axis[0], *in_the_dark[1:]]
