@@ -1,6 +1,6 @@
 """Time for each scan and peak memory of an MR cohort, beside one of ten times as many scans.
 
-python benchmarks/mri_cohort.py [SMALL]     # SMALL scans against ten times that; 20 by default
+python benchmarks/mri_cohort.py [SMALL]     # SMALL scans against ten times that; 5 by default
 """
 
 import sys
@@ -35,4 +35,4 @@ def main(small: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 20)
+    main(int(sys.argv[1]) if sys.argv[1:] else 5)

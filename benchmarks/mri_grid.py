@@ -128,7 +128,7 @@ def report(scores: dict[Case, Scores]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=126)
-    parser.add_argument("--peers", type=int, default=30)
+    parser.add_argument("--peers", type=int, default=21)
     parser.add_argument("--tuning", action="store_true", help="the volumes that chose the settings")
     parser.add_argument("--cache", type=Path)
     options, scores = parser.parse_args(), {}

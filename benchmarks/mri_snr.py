@@ -17,7 +17,7 @@ np.trapz = np.trapezoid  # bm4d 4.2 calls it for correlated noise, and NumPy 2.4
 SNRS = (5, 10, 20, 40)
 SHAPE = (64, 64, 4)
 # The corner of a block that holds both anatomy and the edge of the body.
-CORNERS = {"brain_t2": (10, 30, 27), "brain_t2_isotropic": (0, 10, 75), "neck_t2star": (30, 110, 3)}
+CORNERS = {"brain_t2": (10, 30, 27), "brain_t2_isotropic": (0, 10, 75)}
 
 
 def spectrum(correlated: bool) -> np.ndarray:
@@ -56,10 +56,14 @@ def main() -> None:
                 latest = (f"{m} {np.round(scores[correlated, m, snr][-1], 3)}" for m in results)
                 print(name, "correlated" if correlated else "white", snr, *latest, flush=True)
 
+    plot(scores)
+
+
+def plot(scores: dict[tuple[bool, str, int], list[tuple[float, float]]]) -> None:
     figure = Figure(figsize=(12, 3.2), layout="constrained")
     for place, axes in enumerate(figure.subplots(1, 4)):
         correlated, metric = divmod(place, 2)
-        for method in results:
+        for method in dict.fromkeys(method for _, method, _ in scores):
             means = [np.mean(scores[correlated, method, snr], axis=0)[metric] for snr in SNRS]
             axes.plot(SNRS, means, ".-", label=method)
         title = "correlated noise" if correlated else "white noise"
