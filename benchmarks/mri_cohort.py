@@ -28,7 +28,7 @@ def main(small: int) -> None:
     print_machine()
     scan = load("brain_t2/noisy")
     with tempfile.TemporaryDirectory() as scratch:
-        for count in (1, small, 10 * small):
+        for count in sorted({1, small, 10 * small}):
             tree = write_cohort(Path(scratch, str(count)), count, scan)
             cost = measure(*LOWDOSE, "denoise-mri", tree, f"{tree}-out")
             print(f"{count} scan(s): {cost}, {cost.seconds / count:.2f} s a scan")
