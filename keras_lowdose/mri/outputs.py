@@ -8,7 +8,7 @@ from ..core.staging import Outputs
 from ..scans.dicom.series import DicomSeries
 from ..scans.discover import Found, only_series
 from ..scans.formats import is_volume_name, volume_stem
-from ..scans.io import claim_scans, write_series
+from ..scans.io import claim_scans, places_in, write_series
 from ..scans.series import Derivation, Series
 from .denoised_series import CannotDenoiseError, DenoisedSeries
 from .plan import Plan
@@ -41,7 +41,7 @@ def write_plan(plan: Plan, drafts: Drafts, run: Run, picture: Path | None) -> li
     derivation = run.derivation(plan.is_average)
     faults: dict[Series, InputError] = {}
     for draft, several in drafts.scans.items():
-        for series, path in _places_in(draft, several).items():
+        for series, path in places_in(draft, several):
             try:
                 write_series(new.slices(series), series, path, derivation)
             except CannotDenoiseError as fault:
@@ -52,17 +52,6 @@ def write_plan(plan: Plan, drafts: Drafts, run: Run, picture: Path | None) -> li
         if lead not in faults:
             write_series(new.sigma(lead), lead, draft, _NOISE_MAP, as_float=True)
     return [(one.name, str(fault).removeprefix(f"{one.name} ")) for one, fault in faults.items()]
-
-
-def _places_in(draft: Path, several: list[Series]) -> dict[Series, Path]:
-    """Several series, which are then DICOM, go into subfolders named by numbers and parts."""
-    if len(several) == 1:
-        return {several[0]: draft}
-    return {
-        one: draft / f"{place:03d}_series{one.number}_{one.part_name}".removesuffix("_")
-        for place, one in enumerate(several, start=1)
-        if isinstance(one, DicomSeries)
-    }
 
 
 def _scan_paths(plan: Plan, out: Path) -> dict[Path, list[Series]]:

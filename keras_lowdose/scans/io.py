@@ -1,7 +1,7 @@
 """Whole scans in and out, and the streams of slices that commands write."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from pathlib import Path
 
@@ -97,14 +97,18 @@ def write_all(
     new_values: Callable[[Series], Iterable[Array]],
     derivation: Derivation | Callable[[Series], Derivation],
 ) -> None:
-    """Write every series at `draft`; several go into subfolders named by numbers and parts."""
-    for place, source in enumerate(found.series, start=1):
+    for source, path in places_in(draft, found.series):
+        own = derivation(source) if callable(derivation) else derivation
+        write_series(new_values(source), source, path, own)
+
+
+def places_in(draft: Path, several: list[Series]) -> Iterator[tuple[Series, Path]]:
+    """One series goes to `draft` itself, and several into subfolders named by numbers and parts."""
+    for place, source in enumerate(several, start=1):
         name = f"{place:03d}"
         if isinstance(source, DicomSeries):
             name = f"{name}_series{source.number}_{source.part_name}".removesuffix("_")
-        own = derivation(source) if callable(derivation) else derivation
-        path = draft / name if len(found.series) > 1 else draft
-        write_series(new_values(source), source, path, own)
+        yield source, draft / name if len(several) > 1 else draft
 
 
 def write_series(
