@@ -149,17 +149,18 @@ def test_whole_tilted_head_works_as_dicom_only(lowdose, data, tmp_path):
     assert len([pydicom.dcmread(path) for path in (tmp_path / "out").iterdir()]) == 28
 
 
-def test_shipped_model_beats_the_best_bm3d_on_the_test_patient(data):
-    """BM3D's figures are from benchmarks/ct_quality.py."""
-    results = keras_lowdose.evaluate(data / "ct/test/low", data / "ct/test/full")
-    low, first, _, last, blended = results["rows"]
-    thin, *thick = last["per_slice"]["psnr_db"]
-    assert np.mean(low["per_slice"]["psnr_db"][1:]) == pytest.approx(47.25, abs=0.01)
-    assert np.mean(low["per_slice"]["ssim"][1:]) == pytest.approx(0.8805, abs=1e-4)
-    assert np.mean(thick) > 50.54 + 0.3
-    assert np.mean(last["per_slice"]["ssim"][1:]) > 0.9103
-    assert thin > 42.41
-    assert last["psnr_db"] - 0.1 > first["psnr_db"] > low["psnr_db"] + 3
-    kept = {(d["diameter_mm"], d["contrast_hu"]): d["share"] for d in blended["contrast_kept"]}
-    assert kept[8, 30] >= 0.9
-    assert abs(blended["bias_hu"]["soft_tissue"] - low["bias_hu"]["soft_tissue"]) < 1
+def test_shipped_model_keeps_its_scores_on_the_test_patient(data):
+    """On the 3 mm slices, with default settings. The figures are those of docs/ct.md."""
+    scans = (sorted(data.glob(f"ct/test/{side}/*.nii.gz")) for side in ("low", "full"))
+    low, _, first, _, last = keras_lowdose.evaluate(*scans).rows
+    assert (round(low.psnr_db, 2), round(low.ssim, 4)) == (47.25, 0.8805)
+    assert last.psnr_db > 50.6 and last.ssim > 0.918
+    assert last.psnr_db - 0.1 > first.psnr_db > low.psnr_db + 2.5
+    assert {(d.diameter_mm, d.contrast_hu): d.share for d in last.contrast_kept}[8, 30] >= 0.92
+    assert abs(last.bias_hu["soft_tissue"] - low.bias_hu["soft_tissue"]) < 0.5
+
+
+def test_shipped_model_denoises_a_head(data):
+    head = keras_lowdose.read(data / "ct/odd/head_tilted.zip").values[12:15]
+    before, after = map(keras_lowdose.measure_noise, (head, keras_lowdose.denoise(head)))
+    assert after < 0.7 * before

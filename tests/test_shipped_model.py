@@ -1,0 +1,61 @@
+"""What the shipped model does with default settings, on phantoms whose truth is known."""
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import keras_lowdose as kl
+from keras_lowdose.evaluation.demo import sample_pair
+from keras_lowdose.evaluation.metrics import rmse_hu
+
+SIDE = 192
+DOWN, ACROSS = np.indices((SIDE, SIDE))
+
+
+def ct_noise(sigma_hu, grain_px=0.8):
+    white = np.random.default_rng(0).standard_normal((SIDE, SIDE))
+    noise = ndimage.gaussian_filter(white, grain_px)
+    noise -= ndimage.gaussian_filter(noise, 2.5 * grain_px)
+    return noise * sigma_hu / noise.std()
+
+
+def denoise(hu):
+    return kl.denoise(hu, assume_hu=True)
+
+
+@pytest.mark.parametrize("grain_px", [0.5, 1, 2])
+@pytest.mark.parametrize("sigma_hu", [3, 16, 300])
+def test_noise_of_any_level_and_grain_falls_evenly_and_means_stay(sigma_hu, grain_px):
+    before = 40 + ct_noise(sigma_hu, grain_px)
+    after = denoise(before)
+    blocks = [image.reshape(8, 24, 8, 24).std(axis=(1, 3)) for image in (before, after)]
+    least, most = np.percentile(blocks[1] / blocks[0], [5, 95])
+    assert most <= 0.65 and most - least <= 0.3
+    assert abs(np.mean(after - before)) <= max(0.5, sigma_hu / 400)
+
+
+def test_quiet_tissue_beside_a_skull_is_denoised_too():
+    radius = np.hypot(DOWN - SIDE / 2, ACROSS - SIDE / 2)
+    head = ndimage.gaussian_filter(np.select([radius < 70, radius < 82], [30.0, 1200], -1000), 1)
+    noise, rim = ct_noise(4), (radius > 52) & (radius < 64)
+    assert rmse_hu(denoise(head + noise), head, rim) < 0.65 * noise[rim].std()
+
+
+def test_noise_free_phantom_stays():
+    clean = sample_pair()[1]
+    assert rmse_hu(denoise(clean), clean) <= 2
+
+
+@pytest.mark.parametrize("contrast_hu", [100, 500, 2000])
+@pytest.mark.parametrize("width_px", [1, 2, 3])
+def test_fine_bars_gain_no_error_beyond_a_trace_of_their_contrast(contrast_hu, width_px):
+    box = np.maximum(abs(DOWN - 96), abs(ACROSS - 96)) < 14
+    truth, noise = 40 + contrast_hu * (box & (ACROSS // width_px % 2 == 0)), ct_noise(25)
+    assert rmse_hu(denoise(truth + noise), truth, box) <= noise[box].std() + 0.003 * contrast_hu
+
+
+def test_small_calcifications_keep_their_peak():
+    sites = (DOWN % 32 == 16) & (ACROSS % 32 == 16)
+    specks = 130 * 0.5 ** ((2 * 0.7 * ndimage.distance_transform_edt(~sites) / 1.6) ** 2)
+    without, with_them = denoise(40 + ct_noise(20) + np.stack([0 * specks, specks]))
+    assert (with_them - without)[sites].mean() >= 0.8 * 130
