@@ -33,7 +33,7 @@ COMMANDS = {
     "simulate": "simulate {ct} {out}",
     "view": "view {ct} {noisier} --out {out}.html",
     "evaluate": "evaluate --low {noisier} --full {ct} --disc-slices 1",
-    "study --slices 2": "study {ct} --slices 2",
+    "study --slices 6 --dose 0.5": "study {ct} --slices 6 --dose 0.5",
     "denoise-mri": "denoise-mri {mri} {out}.npy",
     "train, 10 steps a stage": "train --low {noisier} --full {ct} --recipe {recipe} --out {out}",
 }
@@ -129,7 +129,7 @@ def main(work: Path, slices: int, names: list[str]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", help="Only the rows with one of these in their name.")
-    parser.add_argument("--slices", type=int, default=3, help="How many the small input has.")
+    parser.add_argument("--slices", type=int, default=2, help="How many the small input has.")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         main(Path(temporary), arguments.slices, arguments.names)

@@ -33,7 +33,7 @@ from .write_errors import room_explained
 
 log = logging.getLogger(__name__)
 
-_SAVING_SECONDS_PER_STAGE = 4.0
+_SAVING_SECONDS_PER_STAGE = 10.0
 
 
 @own_keras_settings()
