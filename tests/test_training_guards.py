@@ -1,8 +1,10 @@
 """A run is never silently wrong, and harms nothing beside it."""
 
+import gc
 import json
 import logging
 import resource
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,8 +14,10 @@ import keras_lowdose
 from keras_lowdose import InputError, load_recipe
 from keras_lowdose.scans.pairs import find_pairs
 from keras_lowdose.training.budget import FEWEST_STEPS, Budget
+from keras_lowdose.training.filling import fill_store
 from keras_lowdose.training.phase import phases_of
 from keras_lowdose.training.plan import plan_slices
+from keras_lowdose.training.store import SliceStore
 
 RECIPE = load_recipe(**TINY)
 
@@ -106,6 +110,25 @@ def test_file_size_limit_gives_one_line_and_no_model(trees, tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not (tmp_path / "m").exists()
+
+
+def test_preparing_holds_one_slice_at_a_time_without_the_garbage_collector(tmp_path):
+    plan = plan_slices(find_pairs(*noisy_pair(60, (128, 128))), RECIPE, 0, [], seed=0)
+    held = []
+    gc.disable()
+    tracemalloc.start()
+    try:
+        fill_store(
+            SliceStore(tmp_path, plan.shapes),
+            plan,
+            RECIPE,
+            0,
+            lambda *_: held.append(tracemalloc.get_traced_memory()[0]),
+        )
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held[-1] - held[0] < 10 * 128 * 128 * 4
 
 
 class Clock:

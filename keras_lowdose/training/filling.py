@@ -1,7 +1,7 @@
 """Put a plan's slices into the store, and know on resuming that the scans are still the same."""
 
 import zlib
-from functools import lru_cache, partial
+from functools import cached_property, partial
 from itertools import groupby
 
 import numpy as np
@@ -52,8 +52,7 @@ class _Source:
         low, full = entry.pair.read(entry.index)
         self._low, self._full = as_seen(low) if low else None, as_seen(full)
         self._spacing_mm = entry.pair.full.planes[entry.index].spacing_mm
-        self._shared_noise = lru_cache(maxsize=1)(self._draw_shared)
-        self._calibration = lru_cache(maxsize=1)(self._calibrate)
+        self._shared: dict[int, Image] = {}
         images = [self._full] if self._low is None else [self._low, self._full]
         self.checksum = zlib.crc32(np.stack(images).tobytes())
 
@@ -71,9 +70,9 @@ class _Source:
                 return recorrupt(self._full, low - self._full, dose)
             return low, self._full
         if not noise_free:
-            draw = partial(self._draw, rng=rng) if self._calibration() else None
+            draw = partial(self._draw, rng=rng) if self._calibration else None
             return vary(self._full, real, draw, dose, rng)
-        if real is None or (self._calibration() and rng.random() > _REAL_NOISE_SHARE):
+        if real is None or (self._calibration and rng.random() > _REAL_NOISE_SHARE):
             real = self._shared_noise(entry.copy // _TILES_PER_DRAW)
         return varied_tile(self._full, real, dose, entry.shape, rng)
 
@@ -95,15 +94,17 @@ class _Source:
                 "with, or restart with `overwrite=True`."
             )
 
-    def _calibrate(self) -> Calibration | None:
+    @cached_property
+    def _calibration(self) -> Calibration | None:
         return measure_noise(self._full, self._spacing_mm) or self._plan.spare.get(self._entry.pair)
 
     def _draw(self, dose: float, rng: np.random.Generator) -> Image:
-        calibration = self._calibration()
+        calibration = self._calibration
         assert calibration  # the plan leaves out unpaired scans that have none
         return calibration.draw(self._full, self._spacing_mm, dose, rng)
 
-    def _draw_shared(self, turn: int) -> Image:
-        return self._draw(
-            self._recipe.dose, np.random.default_rng([self._seed, self._first, turn + 1])
-        )
+    def _shared_noise(self, turn: int) -> Image:
+        if turn not in self._shared:
+            rng = np.random.default_rng([self._seed, self._first, turn + 1])
+            self._shared = {turn: self._draw(self._recipe.dose, rng)}
+        return self._shared[turn]
