@@ -11,7 +11,7 @@ from ..core.types import Array, Image
 from .dose import lowest_value
 from .phantoms import random_phantom
 from .structures import log_uniform, random_structures
-from .variation import spread_hu
+from .variation import has_sharp_kernel, turned_and_zoomed
 
 TILE_PX = 160
 """Varied pairs are tiles of the body: most of a whole slice is air, which teaches little."""
@@ -84,9 +84,8 @@ def _change_kernel(images: Array, rng: np.random.Generator) -> Array:
     """Blur sharp scans and sharpen any, up to the edge enhancement of a lung or bone kernel."""
     if rng.random() < 0.6:
         return images
-    is_sharp = spread_hu(images[0], 3) > 0.55 * spread_hu(images[0], 7)
     blurred = ndimage.gaussian_filter(images, rng.uniform(0.55, 1.05), axes=(1, 2))
-    if is_sharp and rng.random() < 0.7:
+    if has_sharp_kernel(images[0]) and rng.random() < 0.7:
         return blurred
     return images + rng.uniform(-0.8, 2.0) * (images - blurred)
 
@@ -96,12 +95,7 @@ def _resample(
 ) -> Array:
     if zoom == 1:
         return images[:, : shape[0], : shape[1]].copy()
-    angle = rng.uniform(-0.35, 0.35)
-    matrix = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) / zoom
-    offset = np.array(images.shape[1:]) / 2 - matrix @ np.array(shape) / 2
-    return np.stack(
-        [ndimage.affine_transform(image, matrix, offset, shape, mode="mirror") for image in images]
-    )
+    return turned_and_zoomed(images, shape, rng.uniform(-0.35, 0.35), zoom, "mirror")
 
 
 def _phantom_pair(shape: tuple[int, int], rng: np.random.Generator) -> Array:

@@ -50,7 +50,7 @@ def vary(
     images += rng.uniform(-15, 15) * (images[1] > -500)
     # A noisy full-dose scan cannot be told from a low-dose one of a slimmer patient, so it is
     # mostly the quiet scans that teach the network to leave an image alone.
-    if rng.random() < np.interp(spread_hu(images[1], 7), [12, 19], [0.25, 0.01]):
+    if rng.random() < np.interp(_spread_hu(images[1], 7), [12, 19], [0.25, 0.01]):
         return images[1], images[1]
     return images[0], images[1]
 
@@ -60,16 +60,31 @@ def _random_dose(nominal: float, rng: np.random.Generator) -> float:
     return float(nominal * (other / nominal) ** rng.random())
 
 
-def spread_hu(image: Array, size: int) -> float:
+def _spread_hu(image: Array, size: int) -> float:
     """A robust standard deviation of tissue about its mean over `size` pixels."""
     mean = ndimage.uniform_filter(image, size)
     tissue = mean > -300
     return float(1.48 * np.median(np.abs(image - mean)[tissue])) if tissue.any() else 0.0
 
 
+def has_sharp_kernel(image: Array) -> bool:
+    return _spread_hu(image, 3) > 0.55 * _spread_hu(image, 7)
+
+
+def turned_and_zoomed(
+    images: Array, shape: tuple[int, ...], angle: float, zoom: float, mode: str
+) -> Array:
+    """`shape` pixels about each image's centre. scipy's `mode` fills the rest; constant is air."""
+    matrix = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) / zoom
+    offset = np.array(images.shape[1:]) / 2 - matrix @ np.array(shape) / 2
+    return np.stack(
+        [ndimage.affine_transform(i, matrix, offset, shape, mode=mode, cval=AIR_HU) for i in images]
+    )
+
+
 def _change_kernel(images: Array, rng: np.random.Generator) -> Array:
     """Blur sharp scans more often than smooth ones, which are sharpened instead."""
-    is_sharp = spread_hu(images[1], 3) > 0.55 * spread_hu(images[1], 7)
+    is_sharp = has_sharp_kernel(images[1])
     if rng.random() < (0.35 if is_sharp else 0.6):
         return images
     if is_sharp:
@@ -83,11 +98,7 @@ def _zoom(images: Array, rng: np.random.Generator) -> Array:
     if rng.random() < 0.6:
         return images
     scale = rng.uniform(0.8, 1.25) if rng.random() < 0.75 else rng.uniform(1.25, 2.0)
-    angle = rng.uniform(-0.4, 0.4)
-    matrix = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) / scale
-    centre = np.array(images.shape[1:]) / 2
-    offset = centre - matrix @ centre
-    return np.stack([ndimage.affine_transform(i, matrix, offset, cval=AIR_HU) for i in images])
+    return turned_and_zoomed(images, images.shape[1:], rng.uniform(-0.4, 0.4), scale, "constant")
 
 
 def _lesions(target: Array, rng: np.random.Generator) -> Array:
