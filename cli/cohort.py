@@ -7,7 +7,7 @@ from ..core.errors import InputError
 from .console import list_skipped, say
 
 if TYPE_CHECKING:
-    from ..scans.cohort import Cohort
+    from ..runs import Cohort
 
 _FAILURES_NAMED = 10
 

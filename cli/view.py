@@ -24,7 +24,7 @@ def command(
     ends = re.fullmatch(r"\s*(\d{1,9})\s*(?:[-\u2013:]\s*(\d{1,9})\s*)?", slices or "")
     if slices is not None and not ends:
         raise InputError(f"`slices=` is a first and a last slice, such as 40-80; got {slices!r}.")
-    from ..evaluation.viewer import view
+    from ..viewer import view
 
     with progress_bar() as progress:
         page = view(

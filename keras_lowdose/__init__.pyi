@@ -10,8 +10,6 @@ from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.results import Evaluation as Evaluation
 from .evaluation.study.results import Study as Study
 from .evaluation.study.run import study as study
-from .evaluation.viewer import Page as Page
-from .evaluation.viewer import view as view
 from .inference.denoise import denoise as denoise
 from .inference.denoise import measure_noise as measure_noise
 from .inference.denoiser import Denoiser as Denoiser
@@ -24,7 +22,7 @@ from .mri.files import denoise_mri_files as denoise_mri_files
 from .mri.in_memory import denoise_mri as denoise_mri
 from .mri.outcome import Outcome as Outcome
 from .node.serve import serve as serve
-from .scans.cohort import Cohort as Cohort
+from .runs import Cohort as Cohort
 from .scans.io import read as read
 from .scans.io import write as write
 from .scans.series import Scan as Scan
@@ -32,5 +30,7 @@ from .simulation.simulate import Simulated as Simulated
 from .simulation.simulate import simulate as simulate
 from .simulation.simulate import simulate_files as simulate_files
 from .training.train import train as train
+from .viewer import Page as Page
+from .viewer import view as view
 
 __version__: str

@@ -21,7 +21,7 @@ from pydicom.uid import MRImageStorage
 import keras_lowdose
 from keras_lowdose.core import staging
 from keras_lowdose.core.errors import InputError
-from keras_lowdose.scans.cohort import run_cohort, source_name
+from keras_lowdose.runs import run_cohort, source_name
 from keras_lowdose.scans.io import write_all
 from keras_lowdose.scans.pairs import find_pairs
 from keras_lowdose.scans.series import Derivation

@@ -3,7 +3,7 @@ import pytest
 from mri_builders import HEAD, RAMP, TRUTH, noise
 
 from keras_lowdose import InputError
-from keras_lowdose.mri.phase_units import PhaseScale, masked_phase
+from keras_lowdose.scans.mr.phase_units import PhaseScale, masked_phase
 
 
 def scale_of(stored, scan):

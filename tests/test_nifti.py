@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_lowdose
-from keras_lowdose.scans.volume_file import slice_axis
+from keras_lowdose.scans.formats.volume_file import slice_axis
 
 storages = st.builds(
     lambda order, flips: np.column_stack([order, flips]),

@@ -15,11 +15,10 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import keras_lowdose
-from keras_lowdose import InputError
-from keras_lowdose.evaluation import viewer
-from keras_lowdose.evaluation.viewer import view
+from keras_lowdose import InputError, viewer
 from keras_lowdose.scans.preview import ct_preview
 from keras_lowdose.scans.windows import ct_window_name
+from keras_lowdose.viewer import view
 
 
 def described(page):

@@ -11,7 +11,7 @@ import pytest
 from builders import axial_image, edit, noisy_pair, phantom, write_series
 from PIL import Image
 
-from keras_lowdose.evaluation.viewer import view
+from keras_lowdose.viewer import view
 
 ROWS, COLUMNS, PIXEL_MM = 64, 72, 0.75
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]

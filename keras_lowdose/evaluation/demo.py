@@ -18,8 +18,8 @@ from ..scans.io import read, write_all
 from ..scans.series import Derivation, Slice
 from ..simulation.dose import Calibration
 from ..simulation.phantoms import ellipse, paint
+from ..viewer import view
 from .metrics import rmse_hu
-from .viewer import view
 
 _SIDE, _SLICES = 512, 3
 _VIEWER = "viewer.html"

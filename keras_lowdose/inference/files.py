@@ -11,7 +11,7 @@ from ..core.results import Result
 from ..core.staging import STAMP, claim
 from ..core.types import Image, StrPath
 from ..models.folder import CARD_FILE
-from ..scans.cohort import Cohort, Job, cohort_inputs, is_cohort, run_cohort
+from ..runs import Cohort, Job, cohort_inputs, is_cohort, run_cohort
 from ..scans.discover import Found, find_ct
 from ..scans.io import claim_scans, fit_to_output, write_all
 from ..scans.preview import ct_preview

@@ -9,11 +9,11 @@ import numpy as np
 
 from ..core.errors import InputError, Unavailable
 from ..core.types import Array, Image, Volume
+from ..scans.mr.pairing import Group
+from ..scans.mr.stacks import Stack
 from ..scans.series import Series
-from .pairing import Group
 from .preview import mri_preview
 from .run import Run
-from .stacks import Stack
 
 Slices = dict[Series, dict[int, Image]]
 

@@ -10,9 +10,9 @@ from ..core.locks import real_path
 from ..core.progress import Progress, silent
 from ..core.staging import STAMP, Outputs, claim
 from ..core.types import StrPath
-from ..scans.cohort import Cohort, cohort_inputs, is_cohort, run_cohort
-from ..scans.dicom.series import DicomSeries
+from ..runs import Cohort, cohort_inputs, is_cohort, run_cohort
 from ..scans.discover import Found, find_series
+from ..scans.formats.dicom.series import DicomSeries
 from ..scans.io import fit_to_output
 from ..scans.series import Series
 from .denoise import DEFAULT_METHOD, Settings

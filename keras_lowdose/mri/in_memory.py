@@ -10,15 +10,15 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.progress import Progress, silent
 from ..core.types import Array, Volume
+from ..scans.formats.arrays import Layout, read_npy
 from ..scans.in_memory import as_given, as_scan
+from ..scans.mr.stacks import Stack
 from ..scans.series import Scan
-from .arrays import Layout, read_npy
 from .denoise import DEFAULT_METHOD, Settings
 from .denoised_series import DenoisedSeries
 from .npy import is_npy
 from .plan import plan_series
 from .run import Run
-from .stacks import Stack
 
 
 def denoise_mri(

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..core.errors import InputError
-from ..scans.cohort import Job, LeftOut
-from ..scans.formats import is_volume_name, volume_stem
+from ..runs import Job, LeftOut
+from ..scans.formats.names import is_volume_name, volume_stem
 from .npy import denoise_npy, is_npy
 from .outcome import VolumeNoise
 from .outputs import Drafts, write_plan

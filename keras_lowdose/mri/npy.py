@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.errors import InputError
 from ..core.types import Array
-from .arrays import Layout, read_npy
+from ..scans.formats.arrays import Layout, read_npy
 from .denoise import check_size
 from .preview import mri_preview
 from .run import Run

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from ..core.errors import InputError
 from ..core.staging import Outputs
-from ..scans.dicom.series import DicomSeries
 from ..scans.discover import Found, only_series
-from ..scans.formats import is_volume_name, volume_stem
+from ..scans.formats.dicom.series import DicomSeries
+from ..scans.formats.names import is_volume_name, volume_stem
 from ..scans.io import claim_scans, places_in, write_series
 from ..scans.series import Derivation, Series
 from .denoised_series import CannotDenoiseError, DenoisedSeries

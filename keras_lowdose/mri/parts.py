@@ -7,8 +7,8 @@ import numpy as np
 
 from ..core.errors import InputError
 from ..core.types import Array
+from ..scans.mr.phase_units import PhaseScale, masked_phase
 from .denoise import Result
-from .phase_units import PhaseScale, masked_phase
 
 Parts = Mapping[str, Array]
 """[volume, slice, row, column] by part: magnitude, phase, real or imaginary."""

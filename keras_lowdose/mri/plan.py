@@ -4,10 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..core.errors import InputError
-from ..scans.dicom.series import DicomSeries
+from ..scans.formats.dicom.series import DicomSeries
+from ..scans.mr.pairing import Group, group_volumes, join_parts
+from ..scans.mr.stacks import Stack, stacks_of
 from ..scans.series import Series
-from .pairing import Group, group_volumes, join_parts
-from .stacks import Stack, stacks_of
 
 _NO_PARTNER = "no magnitude has its size, positions and echo time"
 

@@ -9,7 +9,7 @@ from pynetdicom.pdu_primitives import SOPClassCommonExtendedNegotiation
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.service_class import StorageServiceClass
 
-from ..scans.dicom.pixels import TRANSFER_SYNTAXES
+from ..scans.formats.dicom.pixels import TRANSFER_SYNTAXES
 from .sorting import CT_CLASSES
 
 VERIFICATION = UID("1.2.840.10008.1.1")

@@ -14,7 +14,7 @@ from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.events import Event
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
-from ..scans.dicom.derive import IMPLEMENTATION_UID
+from ..scans.formats.dicom.derive import IMPLEMENTATION_UID
 from . import limits
 from .addresses import Peer
 from .transport import application_entity, bound_connection, hang_up

@@ -12,9 +12,9 @@ from pydicom import uid
 from pydicom.dataset import Dataset
 
 from ..core.errors import InputError
-from ..scans.dicom.header import SOP_CLASSES, read_instance
-from ..scans.dicom.provenance import is_denoised
 from ..scans.files import File
+from ..scans.formats.dicom.header import SOP_CLASSES, read_instance
+from ..scans.formats.dicom.provenance import is_denoised
 
 CT_CLASSES = frozenset(one for one, modality in SOP_CLASSES.items() if modality == "CT")
 _SERIES = ("StudyInstanceUID", "SeriesInstanceUID", "PatientID")

@@ -15,7 +15,7 @@ from pynetdicom import AE
 from pynetdicom.events import Event
 from pynetdicom.transport import ThreadedAssociationServer
 
-from ..scans.dicom.derive import IMPLEMENTATION_UID
+from ..scans.formats.dicom.derive import IMPLEMENTATION_UID
 from . import limits
 from .log import Notices
 

@@ -16,8 +16,8 @@ from ..core.errors import InputError, first_line
 from ..core.types import Image
 from ..inference.denoiser import Denoiser
 from ..inference.series import SeriesRun
-from ..scans.dicom.header import text_values
 from ..scans.discover import find_ct
+from ..scans.formats.dicom.header import text_values
 from ..scans.io import write_series
 from ..scans.series import Series
 from . import limits

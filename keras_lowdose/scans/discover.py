@@ -7,12 +7,12 @@ from pathlib import Path
 
 from ..core.errors import InputError
 from ..core.progress import Progress, silent, tracked
-from .dicom.header import Instance
-from .dicom.series import DicomSeries, group_series, without_copies
-from .dicom.volume import without_strays
 from .files import File, list_files
+from .formats.dicom.header import Instance
+from .formats.dicom.series import DicomSeries, group_series, without_copies
+from .formats.dicom.volume import without_strays
+from .formats.identify import format_name, identify, open_volume
 from .hounsfield import NotHounsfieldError, check_series_hounsfield
-from .identify import format_name, identify, open_volume
 from .series import Series
 
 log = logging.getLogger(__name__)

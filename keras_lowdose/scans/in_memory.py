@@ -11,9 +11,9 @@ from ..core import limits
 from ..core.errors import InputError
 from ..core.types import Array
 from .array_series import ArraySeries
+from .formats.nibabel_image import NibabelSeries, is_nibabel_image
 from .hounsfield import check_hounsfield
 from .io import read
-from .nibabel_image import NibabelSeries, is_nibabel_image
 from .series import Derivation, Scan, Series, Slice
 
 ScanOrArray = TypeVar("ScanOrArray", Scan, Array)

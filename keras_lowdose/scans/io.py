@@ -9,16 +9,16 @@ from ..core.errors import InputError
 from ..core.staging import STAMP, Outputs, check_apart, claim
 from ..core.suffixes import check_folder_name
 from ..core.types import Array, StrPath
-from .dicom.create import check_can_be_ct, write_ct
-from .dicom.series import DicomSeries
-from .dicom.volume import check_one_grid, oddities
-from .dicom.write import write_derived
 from .discover import Found, as_volumes, find_series, only_series
-from .formats import NIFTI_SUFFIXES, companions, is_volume_name, volume_suffix
-from .itk_header import is_plain_name
+from .formats.dicom.create import check_can_be_ct, write_ct
+from .formats.dicom.series import DicomSeries
+from .formats.dicom.volume import check_one_grid, oddities
+from .formats.dicom.write import write_derived
+from .formats.itk_header import is_plain_name
+from .formats.names import NIFTI_SUFFIXES, companions, is_volume_name, volume_suffix
+from .formats.volume_file import VolumeFile
+from .formats.voxels import affine_of, gather_voxels
 from .series import Derivation, Scan, Series
-from .volume_file import VolumeFile
-from .voxels import affine_of, gather_voxels
 
 log = logging.getLogger(__name__)
 
@@ -124,9 +124,9 @@ def write_series(
     """
     if suffix := volume_suffix(path.name):
         if suffix in NIFTI_SUFFIXES:
-            from .nifti.write import write_nifti as write_voxels
+            from .formats.nifti.write import write_nifti as write_voxels
         else:
-            from .itk import write_itk as write_voxels
+            from .formats.itk import write_itk as write_voxels
         voxels = gather_voxels(slices, source, as_float)
         write_voxels(voxels, source, path, f"{STAMP} {derivation.label}")
         return

@@ -17,8 +17,8 @@ from ..core.progress import Progress, silent, tracked
 from ..core.results import Result
 from ..core.staging import claim
 from ..core.types import Image, Spacing, StrPath
+from ..runs import Cohort, Job, is_cohort, run_cohort
 from ..scans.array_series import ASSUMED_PIXEL_MM
-from ..scans.cohort import Cohort, Job, is_cohort, run_cohort
 from ..scans.discover import Found, find_ct
 from ..scans.in_memory import as_scan, ct_slices, gather
 from ..scans.io import claim_scans, fit_to_output, write_all

@@ -8,7 +8,7 @@ from pydicom import uid
 from pynetdicom import build_context
 
 import keras_lowdose
-from keras_lowdose.scans.dicom.pixels import TRANSFER_SYNTAXES
+from keras_lowdose.scans.formats.dicom.pixels import TRANSFER_SYNTAXES
 
 from .rig import (
     associate,

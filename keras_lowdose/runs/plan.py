@@ -1,0 +1,40 @@
+"""What a walk finds: names only, so that a cohort of any size is light."""
+
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from ..core.errors import InputError
+
+Kind = Literal["volume", "array", "zip", "dicom file", "dicom folder", "dicom among scans"]
+"""The last is DICOM in the top folder or in one that holds other scans. Its result's files share
+their folder with other results, so they are placed one by one."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """One source and its result. `source` is relative to IN, and `result` to OUT."""
+
+    kind: Kind
+    source: PurePosixPath
+    result: PurePosixPath
+    folders: tuple[Path, ...] = ()
+    """For DICOM folders: those whose files, but not subfolders, belong to it."""
+    part: str = ""
+    """Magnitude, phase, real or imaginary, where the file's name says so."""
+
+    @property
+    def home(self) -> PurePosixPath:
+        """The folder under OUT that receives it."""
+        return self.result if self.kind == "dicom among scans" else self.result.parent
+
+
+Item = tuple[Member, ...]
+"""One scan: a member, or two that are the parts of a complex image."""
+
+
+@dataclass
+class Plan:
+    items: list[Item] = field(default_factory=list)
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+    unreadable: dict[PurePosixPath, InputError] = field(default_factory=dict)

@@ -1,0 +1,151 @@
+"""One DICOM file's header -> the frames it holds, or the reason why it is not a slice."""
+
+import re
+import zlib
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import pydicom
+from pydicom import uid
+from pydicom.dataset import Dataset
+from pydicom.filereader import read_dataset
+
+from ....core import limits
+from ....core.errors import InputError, first_line
+from ...files import File, damaged
+from .frames import Frame, read_frames
+from .maps import vouches_for_hu
+from .mosaic import UnknownTilingError
+from .provenance import is_denoised
+from .tags import FrameTags, number, text_values
+
+SOP_CLASSES = {
+    uid.CTImageStorage: "CT",
+    uid.EnhancedCTImageStorage: "CT",
+    uid.LegacyConvertedEnhancedCTImageStorage: "CT",
+    uid.MRImageStorage: "MR",
+    uid.EnhancedMRImageStorage: "MR",
+    uid.LegacyConvertedEnhancedMRImageStorage: "MR",
+}
+"""The storage classes that are read, each with its modality."""
+_PREAMBLE_BYTES = 128
+# An early tag of group 2 or 8, then an explicit VR or a short implicit length.
+_BARE_START = re.compile(rb"[\x02\x08]\0[\0-\x18]\0([A-Z]{2}|[\2-\x7e]\0\0\0)")
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    frames: list[Frame]
+    modality: str
+    series_key: tuple[str, ...]
+    """The same for all instances of one series. Its last part is a folder, or empty."""
+    series_number: int
+    instance_uid: str
+    study_uid: str
+    patient_id: str
+    is_localizer: bool
+    has_rescale: bool
+    is_denoised: bool
+
+
+def starts_like_dicom(head: bytes) -> bool:
+    """The standard's prefix or, in old exports without one, a first element of group 2 or 8."""
+    return head[_PREAMBLE_BYTES : _PREAMBLE_BYTES + 4] == b"DICM" or bool(_BARE_START.match(head))
+
+
+def read_instance(file: File) -> Instance | str:
+    """The file's frames, or why it is skipped. A damaged CT or MR file is an error."""
+    try:
+        with file.open() as stream:
+            _check_inflated_size(stream, file)
+            dataset = pydicom.dcmread(stream, stop_before_pixels=True, force=True)
+            return _describe(dataset, file, bytes_left=file.size - stream.tell())
+    except InputError:
+        raise
+    except Exception as error:  # pydicom raises many kinds on a damaged header
+        raise damaged(file, f"has a damaged or cut-short header ({first_line(error)})") from error
+
+
+def _check_inflated_size(stream: BinaryIO, file: File) -> None:
+    """pydicom inflates a deflated file in one piece, so its size is found first, in chunks."""
+    if uid.DeflatedExplicitVRLittleEndian.encode() in stream.read(1024):
+        stream.seek(_PREAMBLE_BYTES + 4)
+        meta = read_dataset(stream, False, True, stop_when=lambda tag, *_: tag.group != 2)
+        if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+            inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+            while chunk := stream.read(2**16):
+                size += len(inflater.decompress(chunk))
+                limits.check_count(file.name, "bytes or more", size, limits.MAX_DICOM_FILE_BYTES)
+    stream.seek(0)
+
+
+def _describe(dataset: Dataset, file: File, bytes_left: int) -> Instance | str:
+    sop_class = uid.UID(
+        dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID") or ""
+    )
+    if dataset.preamble is not None and len(dataset) == 0:
+        raise damaged(file, "is cut short inside its header")
+    if not sop_class:
+        return "not a DICOM image"
+    if sop_class not in SOP_CLASSES:
+        return "private DICOM object" if sop_class.name == sop_class else sop_class.name
+    if "Rows" not in dataset or "BitsAllocated" not in dataset:
+        raise damaged(file, "is cut short inside its header")
+    if dataset.get("SamplesPerPixel", 1) != 1 or "MONO" not in dataset.PhotometricInterpretation:
+        return "colour picture"
+    modality = SOP_CLASSES[sop_class]
+    image_type = text_values(dataset.get("ImageType"))
+    if {"SCREEN SAVE", "CT_SOM5 PROT", "DOSE_INFO"} & set(image_type):
+        return "screen capture"
+
+    count = int(dataset.get("NumberOfFrames") or 1)
+    _check_pixel_data(dataset, file, count, bytes_left)
+    try:
+        frames = [
+            frame
+            for index in range(count)
+            for frame in read_frames(FrameTags(dataset, index), file, index, modality)
+        ]
+    except UnknownTilingError as tiling:
+        return f"{tiling}: export one file a slice, or convert it with dcm2niix"
+    if modality == "CT":
+        quantity = frames[0].label.map_of
+        frames = [frame for frame in frames if not frame.label.map_of]
+        if not frames:
+            return f"CT map ({quantity}), not in HU"
+    return Instance(
+        frames=frames,
+        modality=modality,
+        series_key=_series_key(dataset, file, modality),
+        series_number=int(number(dataset.get("SeriesNumber"))),
+        instance_uid=str(dataset.get("SOPInstanceUID") or ""),
+        study_uid=str(dataset.get("StudyInstanceUID") or ""),
+        patient_id=str(dataset.get("PatientID") or ""),
+        is_localizer="LOCALIZER" in image_type,
+        has_rescale=vouches_for_hu(
+            FrameTags(dataset, frames[0].number), frames[0].label.image_type
+        ),
+        is_denoised=is_denoised(dataset),
+    )
+
+
+def _series_key(dataset: Dataset, file: File, modality: str) -> tuple[str, ...]:
+    series_uid = str(dataset.get("SeriesInstanceUID") or "")
+    owners = [str(dataset.get(name) or "") for name in ("StudyInstanceUID", "PatientID")]
+    if series_uid:
+        return series_uid, modality, *owners, ""
+    names = ("SeriesNumber", "SeriesDescription", "ConvolutionKernel", "SliceThickness")
+    stand_ins = [str(dataset.get(name)) for name in names]
+    return series_uid, modality, *owners, *stand_ins, str(file.relative.parent)
+
+
+def _check_pixel_data(dataset: Dataset, file: File, count: int, bytes_left: int) -> None:
+    limits.check_matrix(file.name, dataset.Rows, dataset.Columns)
+    limits.check_count(file.name, "frames", count, limits.MAX_SLICES)
+    expected = count * dataset.Rows * dataset.Columns * dataset.BitsAllocated // 8
+    limits.check_count(file.name, "bytes", max(expected, file.size), limits.MAX_DICOM_FILE_BYTES)
+    syntax = dataset.file_meta.get("TransferSyntaxUID", uid.ImplicitVRLittleEndian)
+    if syntax.is_transfer_syntax and not (syntax.is_compressed or syntax.is_deflated):
+        present = max(bytes_left - (8 if syntax.is_implicit_VR else 12), 0)
+        if present < expected:
+            raise damaged(file, f"is cut short ({present:,} of {expected:,} bytes of pixel data)")

@@ -1,0 +1,174 @@
+"""Sort the frames of a series into stacks, each of which has one frame at a position."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ...geometry import TOLERANCE_MM
+from ...labels import PARTS
+from .frames import Frame
+
+T = TypeVar("T")
+Stack = list[Frame]
+Levels = dict[Frame, int]
+"""Each frame's position along the normal, counted from 0."""
+
+_SAME_STEP = 1e-3
+"""Headers round cosines and spacings anew for each slice; this share of a pixel allows for it."""
+_SEAM_SHARE = 1 / 3
+"""Runs that overlap by more of their length are two volumes, and not two parts of one."""
+
+
+class _Key(NamedTuple):
+    """Something that can tell frames at one position apart."""
+
+    of: Callable[[Frame], Any]
+    drifts: bool
+    """Whether it can also change from slice to slice inside a volume."""
+
+
+def _keys(names: str, drifts: bool) -> list[_Key]:
+    return [_Key(attrgetter(name), drifts) for name in names.split()]
+
+
+# What defines a volume comes first. Instance Number restarts or is shuffled in real exports.
+_KEYS = [
+    *_keys("label.image_type label.echo_ms label.echo_number label.b_value", drifts=False),
+    *_keys("label.direction label.spin_label label.kernel", drifts=False),
+    *_keys("label.temporal_position label.cardiac_phase", drifts=False),
+    # Before the next, which jitter with the heartbeat in a gated dynamic scan.
+    *_keys("label.acquisition", drifts=True),
+    *_keys("label.energy_kv plane.thickness_mm label.inversion_ms label.flip_deg", drifts=True),
+    *_keys("label.trigger_ms label.repetition_ms label.coil", drifts=True),
+    *_keys("dimension_indices acquired instance_number file.name number", drifts=True),
+]
+
+
+def into_stacks(frames: list[Frame]) -> list[Stack]:
+    """Stacks by part, then by orientation, then in the order of the volumes."""
+    stacks: list[Stack] = []
+    kinds = _grouped(frames, lambda frame: (PARTS.index(frame.label.part), frame.label.map_of))
+    for _, kind in sorted(kinds.items()):
+        for grid in by_grid(kind, lambda frame: frame):
+            if not grid[0].has_geometry:
+                grid.sort(key=attrgetter("label.echo_ms", "instance_number", "file.name", "number"))
+                stacks += _grouped(grid, attrgetter("label.echo_ms")).values()
+                continue
+            levels = levels_of(grid)
+            grid.sort(key=levels.__getitem__)
+            volumes = [sorted(one, key=levels.__getitem__) for one in _split(grid, levels, _KEYS)]
+            stacks += _in_order(volumes)
+    return stacks
+
+
+def by_grid(things: list[T], frame_of: Callable[[T], Frame]) -> list[list[T]]:
+    """Group by the orientation, pixel size and matrix of a frame; the largest group is first."""
+
+    def signature(thing: T) -> tuple[float, ...]:
+        plane = frame_of(thing).plane
+        steps_mm = (*plane.row_step_mm.tolist(), *plane.column_step_mm.tolist())
+        return *steps_mm, *plane.shape, frame_of(thing).has_geometry
+
+    exact = _grouped(things, signature)
+    signatures = np.array(list(exact))
+    leaders = np.full(len(exact), -1)
+    for index, own in enumerate(signatures):
+        if leaders[index] < 0:
+            is_near = np.abs(signatures - own).max(axis=1) <= _SAME_STEP * np.linalg.norm(own[:3])
+            leaders[is_near & (leaders < 0)] = index
+    leader_of = dict(zip(exact, leaders.tolist(), strict=True))
+    groups = _grouped(things, lambda thing: leader_of[signature(thing)])
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def levels_of(frames: list[Frame]) -> Levels:
+    first = frames[0].plane
+    heights_mm = np.array([frame.plane.origin_mm for frame in frames]) @ first.normal
+    order = np.argsort(heights_mm, kind="stable")
+    tolerance_mm = min(TOLERANCE_MM, min(first.spacing_mm) / 4)  # micro-CT slices are thinner
+    levels = np.cumsum(np.diff(heights_mm[order], prepend=heights_mm.min()) > tolerance_mm)
+    return {frames[index]: level for index, level in zip(order, levels.tolist(), strict=True)}
+
+
+def _grouped(things: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[T]]:
+    groups = defaultdict(list)
+    for thing in things:
+        groups[key(thing)].append(thing)
+    return groups
+
+
+def _split(frames: list[Frame], levels: Levels, keys: list[_Key]) -> list[Stack]:
+    """Divide by the first key that differs at some position, until no position comes twice."""
+    places = _grouped(frames, levels.__getitem__)
+    if len(places) == len(frames):
+        return [frames]
+    if len(set(map(len, places.values()))) == 1:  # no slice is missing or extra
+        for place in places.values():
+            place.sort(key=lambda frame: [key.of(frame) for key in keys])
+        return [list(stack) for stack in zip(*places.values(), strict=True)]
+    for used, key in enumerate(keys, start=1):
+        values = {level: sorted(set(map(key.of, place))) for level, place in places.items()}
+        counts = set(map(len, values.values()))
+        if counts == {1}:
+            continue
+        if len(counts) == 1:
+            # Every position has as many values, so the n-th of each belong together.
+            ranks = {level: {v: n for n, v in enumerate(own)} for level, own in values.items()}
+            ranked = {frame: ranks[levels[frame]][key.of(frame)] for frame in frames}
+            groups = _in_key_order(frames, ranked.__getitem__)
+        else:
+            groups = _in_key_order(frames, key.of)
+            groups = _join_runs(groups, levels) if key.drifts else groups
+        return [stack for group in groups for stack in _split(group, levels, keys[used:])]
+    return [[frame] for frame in frames]
+
+
+def _in_key_order(frames: list[Frame], key: Callable[[Frame], Any]) -> list[list[Frame]]:
+    return [group for _, group in sorted(_grouped(frames, key).items())]
+
+
+def _join_runs(runs: list[list[Frame]], levels: Levels) -> list[list[Frame]]:
+    """Join runs of slices that continue each other, as the rotations of a sequential scan do.
+
+    Where two meet with a short overlap, the later one's frames there are set apart.
+    """
+    volumes: dict[int, list[Frame]] = defaultdict(list)
+    covered: dict[int, set[int]] = defaultdict(set)
+    latest: dict[int, int] = {}
+    doubles = []
+    for run in runs:
+        own = {levels[frame] for frame in run}
+        target = max(latest.get(level, -1) for level in own)
+        overlap = own & covered[target]
+        if target >= 0 and len(overlap) <= _SEAM_SHARE * min(len(own), len(covered[target])):
+            doubles += [[frame] for frame in run if levels[frame] in overlap]
+            run = [frame for frame in run if levels[frame] not in overlap]
+        else:
+            target += 1
+        volumes[target] += run
+        covered[target] |= own
+        latest.update(dict.fromkeys(own, target))
+    return [*volumes.values(), *doubles]
+
+
+def _in_order(stacks: list[Stack]) -> list[Stack]:
+    """By echo, then by time. Diffusion volumes keep the order of their gradient table."""
+    # Instance Number counts only where it puts the volumes in one order at every position.
+    longest = max(map(len, stacks))
+    whole = [[frame.instance_number for frame in s] for s in stacks if len(s) == longest]
+    is_numbered = bool(np.all(np.diff(sorted(whole), axis=0) > 0))
+
+    def moment(stack: Stack) -> tuple[Any, ...]:
+        first = stack[0]
+        label = first.label
+        return (
+            len(stack) < longest,
+            *(label.echo_ms, label.temporal_position, label.acquisition),
+            *(label.cardiac_phase, label.trigger_ms, label.inversion_ms),
+            *(first.dimension_indices, first.acquired, first.instance_number * is_numbered),
+        )
+
+    return sorted(stacks, key=moment)

@@ -1,0 +1,56 @@
+"""What one file is: by its content where it is DICOM, and by its name otherwise."""
+
+from pathlib import Path, PurePosixPath
+
+from ...core.errors import first_line
+from ..files import File, damaged
+from .dicom.header import Instance, read_instance, starts_like_dicom
+from .names import NIFTI_SUFFIXES, companions, is_dicom_name, unread_format, volume_suffix
+from .volume_file import VolumeFile
+
+
+def identify(file: File) -> Instance | Path | str:
+    """A DICOM instance, the header of a volume file, or a reason to skip the file."""
+    name = file.relative.name
+    if name.startswith("._") or name == ".DS_Store" or "__MACOSX" in file.relative.parts:
+        return "macOS metadata"
+    try:
+        with file.open() as stream:
+            head = stream.read(132)
+    except Exception as error:  # zipfile, zlib and the system each have their own kinds
+        raise damaged(file, f"cannot be read ({first_line(error)})") from error
+    suffix = volume_suffix(name)
+    if suffix.startswith(".img") and file.path and (header := companions(file.path)[0]).is_file():
+        return header  # its first voxels could look like anything
+    if starts_like_dicom(head):
+        return read_instance(file)
+    if suffix and not file.path:
+        return f"{format_name(name)} in a zip: unpack it first"
+    if suffix and file.path:
+        return "voxels without a header: put its .hdr beside it" if ".img" in suffix else file.path
+    # A slice cut off inside its preamble has no content to be known by.
+    if is_dicom_name(name):
+        raise damaged(file, f"is named like DICOM but is not ({file.size:,} bytes, no DICM prefix)")
+    numbered = file.relative.suffix[1:].isdigit() or name[-1:].isdigit()
+    if advice := unread_format(name):
+        return advice
+    if numbered and not any(head):
+        raise damaged(file, "is empty or cut short")
+    if head[:2] == b"PK":
+        return "zip: name it on its own, or unpack it"
+    return "not DICOM, NIfTI, NRRD or MetaImage"
+
+
+def format_name(name: str) -> str:
+    suffix = volume_suffix(name)
+    return "NIfTI" if suffix in NIFTI_SUFFIXES else "MetaImage" if "mh" in suffix else "NRRD"
+
+
+def open_volume(header: Path, root: Path, relative: PurePosixPath) -> VolumeFile:
+    if volume_suffix(header.name) in NIFTI_SUFFIXES:
+        from .nifti.series import NiftiSeries
+
+        return NiftiSeries(header, root, relative)
+    from .itk import ItkSeries
+
+    return ItkSeries(header, root, relative)

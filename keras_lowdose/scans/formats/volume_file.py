@@ -1,0 +1,124 @@
+"""A file of voxels (NIfTI, NRRD, MetaImage) as a series of slices in its plane of acquisition."""
+
+import math
+from abc import abstractmethod
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from ...core import limits
+from ...core.errors import InputError
+from ...core.types import Array
+from ..geometry import Plane, Turn
+from ..series import Series, Slice
+from .names import volume_stem
+
+
+class VolumeFile(Series):
+    """Only the header is read until a slice is asked for."""
+
+    files: list[Path]
+    """The header, and its data file where it has one."""
+    stored_shape: tuple[int, ...]
+    """Three axes in space, the fastest first, then any others."""
+    dtype: np.dtype[Any]
+    affine_mm: Array
+    """Voxel indices to LPS. Without `has_geometry`, only its voxel size means anything."""
+    slope: float = 1.0
+    intercept: float = 0.0
+    repetition_s: float = 0.0
+
+    def __init__(self, path: Path, root: Path, relative: PurePosixPath) -> None:
+        self.name, self.root, self.path = str(path), root, path
+        self.relative = relative.with_name(volume_stem(relative.name))
+        self._stored: Array | None = None
+        self._read_header()
+        self._lay_out()
+
+    @abstractmethod
+    def _read_header(self) -> None:
+        """Set `files` and `affine_mm`, and call `_set_voxels`."""
+
+    @abstractmethod
+    def _load(self) -> Array:
+        """The stored voxels, in Fortran order."""
+
+    def as_slices(self, stored: Array) -> Array:
+        """A view [volume, slice, row, column] of a Fortran-ordered array in the file's layout."""
+        grid = stored.reshape((*self._grid, -1), order="F")
+        return self._turn.apply(grid.transpose(self._axes))[:, :: self._direction]
+
+    def stored(self, index: int) -> Array:
+        """One slice before `slope` and `intercept`."""
+        if self._stored is None:
+            self._stored = self.as_slices(self._load())
+        return self._stored[divmod(index, self._stored.shape[1])]
+
+    def read(self, index: int) -> Slice:
+        stored = self.stored(index)
+        values = stored.astype(np.complex128 if stored.dtype.kind == "c" else np.float64)
+        return Slice(values * self.slope + self.intercept, np.zeros(values.shape, bool))
+
+    def release(self) -> None:
+        self._stored = None
+
+    def cut_short(self, cause: str) -> InputError:
+        return InputError(f"{self.files[-1]} is damaged or cut short ({cause}). Copy it again.")
+
+    def _set_voxels(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+        """Check the voxels' shape and type, and return how many bytes they take."""
+        if dtype.kind not in "iufc":
+            raise InputError(f"{self.name} holds colour or surface data, not a scan.")
+        if len(shape) < 2 or min(shape) < 1:
+            raise InputError(f"{self.name} has the shape {shape}, which is not an image.")
+        self.stored_shape, self.dtype = shape, dtype
+        needed = math.prod(shape) * dtype.itemsize
+        limits.check_count(self.name, "bytes of voxels", needed, limits.MAX_VOLUME_BYTES)
+        return needed
+
+    def _lay_out(self) -> None:
+        affine = self.affine_mm
+        if not spans_a_volume(affine):
+            raise InputError(f"{self.name} has an affine that spans no volume. Repair its header.")
+        self._grid = (*self.stored_shape, 1)[:3]
+        self.volumes = math.prod(self.stored_shape[3:])
+        across = slice_axis(affine[:3, :3], self._grid)
+        column, row = (axis for axis in range(3) if axis != across)
+        self._axes = (3, across, row, column)
+        count, step = self._grid[across], affine[:3, across]
+        limits.check_matrix(self.name, self._grid[row], self._grid[column])
+        limits.check_count(self.name, "slices", count * self.volumes, limits.MAX_SLICES)
+
+        shape = (self._grid[row], self._grid[column])
+        stored = Plane(
+            affine[:3, 3], affine[:3, row], affine[:3, column], shape, float(np.linalg.norm(step))
+        )
+        self._turn = Turn.of(stored)
+        first = self._turn.apply_to_plane(stored)
+        self._direction = 1 if step @ first.normal > 0 else -1
+        stack = [first.moved(k * step) for k in range(count)]
+        self.planes = stack[:: self._direction] * self.volumes
+
+
+def spans_a_volume(affine: Array) -> bool:
+    return bool(np.isfinite(affine).all() and np.linalg.matrix_rank(affine[:3, :3]) == 3)
+
+
+def unoriented_affine(spacing_mm: Array) -> Array:
+    """For a file without an orientation: the NIfTI standard's own fallback, in LPS."""
+    return np.diag([-spacing_mm[0], -spacing_mm[1], spacing_mm[2], 1.0])
+
+
+def slice_axis(axes_mm: Array, shape: tuple[int, ...]) -> int:
+    """The voxel axis that runs across the acquired slices; `axes_mm` has one column an axis.
+
+    It depends on the geometry alone, so every way of storing one scan gives the same answer.
+    """
+    spacing = np.linalg.norm(axes_mm, axis=0)
+    axial_first = [int(axis) for axis in np.argsort(-np.abs(axes_mm[2]) / spacing, kind="stable")]
+    others = {axis: np.delete(spacing, axis) for axis in axial_first}
+    flat = [axis for axis in axial_first if shape[axis] == 1]
+    thick = [axis for axis in axial_first if spacing[axis] > 1.5 * others[axis].max()]
+    square_pixels = [axis for axis in axial_first if np.ptp(np.log(others[axis])) < 1e-4]
+    return (flat or thick or square_pixels or axial_first)[0]

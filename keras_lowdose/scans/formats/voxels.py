@@ -1,0 +1,110 @@
+"""New slices gathered into the array and affine that a volume file stores."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...core import limits
+from ...core.errors import InputError
+from ...core.types import Array
+from ..geometry import even_step_mm
+from ..series import Series
+from .dicom.series import DicomSeries
+from .dicom.volume import check_one_grid, unevenness
+from .volume_file import VolumeFile
+
+
+@dataclass(frozen=True, eq=False)
+class Voxels:
+    """`stored` is [x, y, z, ...] in Fortran order, and `affine_mm` takes its indices to LPS."""
+
+    stored: Array
+    affine_mm: Array
+    slope: float = 1.0
+    intercept: float = 0.0
+    repetition_s: float = 0.0
+
+    def unscaled(self) -> Array:
+        """The real values, for a format without a scale."""
+        if (self.slope, self.intercept) == (1, 0):
+            return self.stored
+        dtype = np.result_type(self.stored, np.float32)
+        values = self.stored.astype(dtype) * dtype.type(self.slope) + dtype.type(self.intercept)
+        is_whole = float(self.slope).is_integer() and float(self.intercept).is_integer()
+        if is_whole and self.stored.dtype.kind in "iu" and _fits(values, np.dtype(np.int16)):
+            return values.astype(np.int16)
+        return values
+
+
+def gather_voxels(slices: Iterable[Array], source: Series, as_float: bool) -> Voxels:
+    """In a volume file's own layout and type, or from DICOM geometry. Volumes may be fewer."""
+    if isinstance(source, VolumeFile):
+        return _like_source(slices, source, as_float)
+    return _from_planes(slices, source, as_float)
+
+
+def affine_of(source: Series) -> Array:
+    """[column, row, slice] to LPS. Refuses a series that no affine describes, and says why."""
+    planes = source.planes[: len(source) // source.volumes]
+    step = even_step_mm(planes) if source.has_geometry else None
+    fault = "is unevenly spaced or has no position"
+    if isinstance(source, DicomSeries):
+        check_one_grid(source)
+        fault = unevenness(source.frame_stacks[0]) if step is None else ""
+    if step is None:
+        raise InputError(
+            f"{source.name} {fault}. One affine cannot describe that, so write it as DICOM "
+            "(OUT a folder)."
+        )
+    first = planes[0]
+    size = 2 * len(source) * first.shape[0] * first.shape[1]
+    limits.check_count(source.name, "bytes of voxels", size, limits.MAX_VOLUME_BYTES)
+    affine = np.eye(4)
+    affine[:3] = np.column_stack([first.column_step_mm, first.row_step_mm, step, first.origin_mm])
+    return affine
+
+
+def _fits(stored: Array, dtype: np.dtype[Any]) -> bool:
+    if dtype.kind in "fc":
+        return True
+    return bool(np.iinfo(dtype).min <= stored.min() and stored.max() <= np.iinfo(dtype).max)
+
+
+def _like_source(slices: Iterable[Array], source: VolumeFile, as_float: bool) -> Voxels:
+    slope, intercept = (1.0, 0.0) if as_float else (source.slope, source.intercept)
+    dtype = np.dtype(np.float32) if as_float else source.dtype
+    voxels = np.empty(source.stored_shape, dtype, order="F")
+    count = 0
+    for index, values in enumerate(slices):
+        stored = (values.astype(np.result_type(values, float)) - intercept) / slope
+        if dtype.kind in "iu":
+            stored = np.rint(stored)
+        elif (slope, intercept) != (1, 0):  # undoing the scale can cost a last bit
+            stored = np.where(values == source.read(index).values, source.stored(index), stored)
+        if not _fits(stored, voxels.dtype):
+            voxels = voxels.astype(np.float32, order="F")
+        view = source.as_slices(voxels)
+        view[divmod(index, view.shape[1])] = stored
+        count += 1
+    if count < len(source):
+        volumes = count * source.volumes // len(source)
+        voxels = voxels.reshape((*voxels.shape[:3], -1), order="F")
+        voxels = voxels[..., :volumes] if volumes > 1 else voxels[..., 0]
+    return Voxels(voxels, source.affine_mm, slope, intercept, source.repetition_s)
+
+
+def _from_planes(slices: Iterable[Array], source: Series, as_float: bool) -> Voxels:
+    affine, shape = affine_of(source), source.planes[0].shape
+    whole = not as_float and isinstance(source, DicomSeries) and source.has_whole_values
+    voxels: Array = np.empty((len(source), *shape), np.int16 if whole else np.float32)
+    count = 0
+    for count, values in enumerate(slices, start=1):
+        stored = np.rint(values) if whole else values
+        if not _fits(stored, voxels.dtype):
+            voxels = voxels.astype(np.float32)
+        voxels[count - 1] = stored
+    voxels = voxels[:count].reshape(-1, len(source) // source.volumes, *shape).T
+    repetition_s = source.labels[0].repetition_ms / 1000
+    return Voxels(voxels if voxels.shape[3] > 1 else voxels[..., 0], affine, 1, 0, repetition_s)

@@ -1,0 +1,166 @@
+"""Which stack of BEFORE each stack of AFTER was made from."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from ..core.errors import InputError
+from ..core.types import Image
+from .align import align
+from .stacks import Stack
+
+_DERIVED_NUMBER_OFFSET = 1000
+"""What our DICOM output adds to the Series Number."""
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Two stacks on one grid. A side with one volume, such as an average, serves every volume."""
+
+    before: Stack
+    after: Stack
+    sources: tuple[Stack, Stack]
+    """The two as they were opened."""
+
+    @property
+    def volumes(self) -> int:
+        return max(self.before.volumes, self.after.volumes)
+
+    @cached_property
+    def is_complex(self) -> bool:
+        return self.before.is_complex and self.after.is_complex
+
+    @property
+    def note(self) -> str:
+        """What a reader could not tell from the pictures."""
+        notes = []
+        if self.before.volumes != self.after.volumes:
+            single = "After" if self.after.volumes == 1 else "Before"
+            notes.append(f"{single} has one volume, which is shown beside each of {self.volumes}.")
+        unpaired = max(map(_size, self.sources)) - _size(self.before)
+        if count := unpaired // math.prod(self.before.shape[1:]):
+            notes.append(f"{count} slice(s) that only one side has are left out.")
+        return " ".join(notes)
+
+    def read(self, volume: int, index: int) -> tuple[Image, Image]:
+        """A complex side that has a real one beside it is taken as its magnitude."""
+        before, after = (
+            side.read(min(volume, side.volumes - 1), index) for side in (self.before, self.after)
+        )
+        if np.iscomplexobj(before) == np.iscomplexobj(after):
+            return before, after
+        return (np.abs(before), after) if np.iscomplexobj(before) else (before, np.abs(after))
+
+    def release(self) -> None:
+        self.before.release()
+        self.after.release()
+
+
+def match(befores: list[Stack], afters: list[Stack], most: int) -> tuple[list[Comparison], int]:
+    """Up to `most` comparisons, and how many of `afters` were looked at to find them."""
+    choices: list[list[Comparison]] = []
+    looked_at = 0
+    for after in afters:
+        if len(choices) == most:
+            break
+        looked_at += 1
+        if fitting := _likeliest(_fitting(befores, after)):
+            choices.append(fitting)
+    if not choices:
+        raise InputError(_why_not(max(befores, key=_size), max(afters, key=_size)))
+    return _assign(choices, befores), looked_at
+
+
+def _size(stack: Stack) -> int:
+    return math.prod(stack.shape)
+
+
+def _volumes_fit(before: Stack, after: Stack) -> bool:
+    return before.volumes == after.volumes or 1 in (before.volumes, after.volumes)
+
+
+def _fitting(befores: list[Stack], after: Stack) -> list[Comparison]:
+    comparisons = []
+    for before in befores:
+        parts_fit = before.part == after.part or not (before.part and after.part)
+        if parts_fit and _volumes_fit(before, after) and (aligned := align(before, after)):
+            comparisons.append(Comparison(*aligned, sources=(before, after)))
+    return comparisons
+
+
+def _is_derived_number(before: Stack, after: Stack) -> bool:
+    numbers = [getattr(stack.series, "number", np.nan) for stack in (before, after)]
+    return bool(numbers[1] - numbers[0] == _DERIVED_NUMBER_OFFSET)
+
+
+def _is_at_same_path(before: Stack, after: Stack) -> bool:
+    if before.series is None or after.series is None:
+        return False
+    return before.series.relative == after.series.relative
+
+
+_HINTS: list[Callable[[Stack, Stack], bool]] = [
+    lambda before, after: before.name != after.name,  # AFTER may lie inside BEFORE
+    lambda before, after: before.volumes == after.volumes,
+    _is_derived_number,
+    _is_at_same_path,
+]
+
+
+def _likeliest(fitting: list[Comparison]) -> list[Comparison]:
+    """Those that share the most slices, narrowed by each hint that leaves any."""
+    shared = max((len(one.before.planes) for one in fitting), default=0)
+    fitting = [one for one in fitting if len(one.before.planes) == shared]
+    for hint in _HINTS:
+        fitting = [one for one in fitting if hint(*one.sources)] or fitting
+    return fitting
+
+
+def _assign(choices: list[list[Comparison]], befores: list[Stack]) -> list[Comparison]:
+    """Where headers leave a choice, the pixels decide, for all stacks together.
+
+    One at a time would not do: a denoised sharp kernel is nearest to the smooth kernel's scan.
+    """
+    if all(len(fitting) == 1 for fitting in choices):
+        return [only for (only,) in choices]
+    costs = np.full((len(choices), len(befores)), np.inf)
+    at_place = {}
+    for row, fitting in enumerate(choices):
+        for one in fitting:
+            place = row, befores.index(one.sources[0])
+            costs[place], at_place[place] = _distance(one), one
+            one.before.release()
+        fitting[0].after.release()
+    fits = np.isfinite(costs)
+    columns = costs.argmin(axis=1)  # serves those left over, such as a second strength
+    prohibitive = 2 * costs[fits].sum() or 1
+    for row, column in zip(*linear_sum_assignment(np.where(fits, costs, prohibitive)), strict=True):
+        if fits[row, column]:
+            columns[row] = column
+    return [at_place[place] for place in enumerate(columns.tolist())]
+
+
+def _distance(comparison: Comparison) -> float:
+    before, after = comparison.read(0, len(comparison.before.planes) // 2)
+    return float(np.mean(np.nan_to_num(np.abs(before - after), posinf=0) ** 2))
+
+
+def _why_not(before: Stack, after: Stack) -> str:
+    sizes = [" x ".join(map(str, stack.shape)) for stack in (before, after)]
+    if not _volumes_fit(before, after):
+        cause = f"they have {before.volumes} and {after.volumes} volumes"
+    elif before.part and after.part and before.part != after.part:
+        cause = f"they hold {before.part} and {after.part} images"
+    elif sorted(before.shape) != sorted(after.shape):
+        cause = f"they have {sizes[0]} and {sizes[1]} voxels, and no slice at the same place"
+    else:
+        apart_mm = np.abs(before.planes[0].corners_mm - after.planes[0].corners_mm).max()
+        cause = f"their voxels lie at different places (the first slices, {apart_mm:.3g} mm apart)"
+    return (
+        f"{before.name} and {after.name} cannot be compared: {cause}. "
+        "Name a scan and the result that was made from it."
+    )

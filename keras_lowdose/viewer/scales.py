@@ -1,0 +1,75 @@
+"""The unit, the precision and the first windows of what one volume can show."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..core.errors import InputError
+from ..core.types import Array, Volume
+from ..scans.mr.phase_units import PhaseScale
+from ..scans.windows import (
+    CT_WINDOWS_HU,
+    Window,
+    ct_window_name,
+    full_window,
+    inside_ct,
+    removed_window,
+)
+
+_CT_STEP_HU = 0.1
+_DIGITS = 5
+_TISSUE_SHARE = 0.1
+"""Of the brightest MR values: what is darker is taken for background."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    name: str
+    unit: str
+    step: float
+    """A power of ten, to which values are rounded."""
+    window: Window
+    removed: Window
+    turn: float = 0.0
+    """For a phase, the span after which it repeats."""
+
+
+def ct_scale(before_hu: Volume, after_hu: Volume) -> Scale:
+    window = CT_WINDOWS_HU[ct_window_name(before_hu)]
+    removed = removed_window(before_hu - after_hu, inside_ct(before_hu))
+    return Scale("CT", "HU", _CT_STEP_HU, window, removed)
+
+
+def other_scales(before: Volume, after: Volume, part: str) -> list[Scale]:
+    """`part` is what the file says that real values are."""
+    magnitude = np.abs(after)
+    tissue = magnitude > _TISSUE_SHARE * full_window(magnitude)[1]
+    if np.iscomplexobj(before):
+        whole = _linear_scale("Magnitude", np.abs(before), magnitude, tissue)
+        phase = _phase_scale(np.angle(before), np.angle(after), tissue, (-math.pi, math.pi), "rad")
+        signed = (-whole.window[1], whole.window[1])
+        channels = [replace(whole, name=name, window=signed) for name in ("Real", "Imaginary")]
+        return [whole, phase, *channels]
+    if part == "phase" and np.isfinite(before).any():
+        with suppress(InputError):  # a phase of unknown unit does not wrap, so is like any image
+            stored = PhaseScale.of(before, np.ones_like(before), part)
+            span = stored.lowest, stored.lowest + stored.turn
+            return [_phase_scale(before, after, before != after, span, "")]
+    return [_linear_scale(part.capitalize(), before, after, tissue)]
+
+
+def _linear_scale(name: str, before: Volume, after: Volume, tissue: Array) -> Scale:
+    window = full_window(after)
+    return Scale(name, "", _step_for(window), window, removed_window(before - after, tissue))
+
+
+def _phase_scale(before: Volume, after: Volume, tissue: Array, span: Window, unit: str) -> Scale:
+    turn = span[1] - span[0]
+    removed = (before - after + turn / 2) % turn - turn / 2
+    return Scale("Phase", unit, _step_for(span), span, removed_window(removed, tissue), turn)
+
+
+def _step_for(window: Window) -> float:
+    return 10.0 ** (math.floor(math.log10(max(map(abs, window)))) + 1 - _DIGITS)

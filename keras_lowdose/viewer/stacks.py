@@ -1,0 +1,76 @@
+"""Either side of a comparison as stacks of slices."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..core.types import Image
+from ..scans.formats.dicom.series import DicomSeries
+from ..scans.geometry import Plane
+from ..scans.series import Series, Slice
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """Volumes of one kind, whose slices lie at `planes`."""
+
+    name: str
+    """For messages. It never goes into the page."""
+    planes: Sequence[Plane]
+    volumes: int
+    read: Callable[[int, int], Image]
+    """From a volume and a slice to its values, with NaN for padding."""
+    is_placed: bool
+    """Whether the planes say where in the patient it lies."""
+    has_spacing: bool = True
+    part: str = ""
+    """Magnitude, phase, real or imaginary, where the file says which."""
+    series: Series | None = None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.planes), *self.planes[0].shape
+
+    @cached_property
+    def is_complex(self) -> bool:
+        return np.iscomplexobj(self.read(0, 0))
+
+    def release(self) -> None:
+        if self.series is not None:
+            self.series.release()
+
+
+def stacks_of(series: Series, held: Sequence[Slice] | None = None) -> list[Stack]:
+    """One stack for each part and set of positions. `held` slices stand in for the file's."""
+    read = series.read if held is None else held.__getitem__
+    count = len(series if held is None else held)  # an average has fewer than its source
+    groups: list[tuple[str, list[range]]] = []
+    for indices, label in zip(series.stacks, series.labels, strict=True):
+        if indices.stop > count:
+            break
+        part = label.part if isinstance(series, DicomSeries) else ""
+        for their_part, volumes in groups:
+            if their_part == part and _coincide(series.planes, volumes[0], indices):
+                volumes.append(indices)
+                break
+        else:
+            groups.append((part, [indices]))
+    return [_stack(series, read, part, volumes) for part, volumes in groups]
+
+
+def _coincide(planes: Sequence[Plane], some: range, others: range) -> bool:
+    return len(some) == len(others) and all(
+        planes[a] is planes[b] or planes[a].coincides_with(planes[b])
+        for a, b in zip(some, others, strict=True)
+    )
+
+
+def _stack(series: Series, read: Callable[[int], Slice], part: str, volumes: list[range]) -> Stack:
+    def values(volume: int, index: int) -> Image:
+        piece = read(volumes[volume][index])
+        return np.where(piece.padding, np.nan, piece.values)
+
+    planes = [series.planes[index] for index in volumes[0]]
+    return Stack(series.name, planes, len(volumes), values, series.has_geometry, True, part, series)
