@@ -111,7 +111,7 @@ def test_of_source_and_result_only_the_source_is_denoised(lowdose, series, tmp_p
     assert [source.ReferencedSOPInstanceUID for source in sources] == expected
 
 
-def test_repeatable_uids_depend_on_nothing_but_the_source_and_the_text(series, tmp_path):
+def test_repeatable_uids_depend_on_nothing_but_the_source_and_the_seed(series, tmp_path):
     def uids(source, name, **options):
         results = read_folder(rewritten(source, tmp_path / name, **options))
         return [(d.StudyInstanceUID, d.SeriesInstanceUID, d.SOPInstanceUID) for d in results]
@@ -120,7 +120,13 @@ def test_repeatable_uids_depend_on_nothing_but_the_source_and_the_text(series, t
         edit(path, lambda d: d.update({"StudyInstanceUID": "", "SOPInstanceUID": "1.2.3"}))
     late = shutil.copy(series / "IM2", tmp_path / "late")
     edit(late, lambda dataset: dataset.compress(uid.RLELossless, generate_instance_uid=False))
-    whole = uids(series, "whole", repeatable=True)
+    whole = uids(series, "whole", uid_seed="A")
     assert len(set(whole)) == 3
-    assert uids(late, "rest", repeatable=True) == whole[2:]
+    assert uids(late, "rest", uid_seed="A") == whole[2:]
+    edit(late, lambda dataset: dataset.update({"AcquisitionNumber": 2}))
+    other_phase = uids(late, "phase", uid_seed="A")
+    edit(
+        late, lambda d: d.compress(uid.RLELossless, d.pixel_array + 1, generate_instance_uid=False)
+    )
+    assert len({*whole, *other_phase, *uids(late, "pixels", uid_seed="A")}) == 5
     assert not set(uids(series, "a")) & set(uids(series, "b") + whole)

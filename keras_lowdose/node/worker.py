@@ -131,7 +131,7 @@ class Worker:
         return run
 
     def _write(self, scan: Series, run: SeriesRun, folder: Path) -> str:
-        derivation = replace(run.derivation, repeatable=True)
+        derivation = replace(run.derivation, uid_seed=run.derivation.text)
         write_series(self._until_stopped(run.slices()), scan, folder, derivation)
         written = pydicom.dcmread(min(folder.glob("*.dcm")), stop_before_pixels=True)
         summary = f"{len(scan):,} slice(s) denoised at blend {run.blend:g}"

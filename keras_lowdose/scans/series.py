@@ -30,8 +30,8 @@ class Derivation:
 
     label: str
     text: str
-    repeatable: bool = False
-    """Whether `text` names all that the values depend on, so that UIDs can follow from it."""
+    uid_seed: str = ""
+    """Names all that the values depend on beside the source. With it, UIDs are repeatable."""
 
     @property
     def is_denoising(self) -> bool:

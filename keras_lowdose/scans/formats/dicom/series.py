@@ -118,25 +118,30 @@ def without_copies(instances: Iterable[Instance]) -> tuple[list[Instance], list[
     """
     alike = defaultdict(list)
     for instance in instances:
-        first = instance.frames[0]
-        marks = (first.label, first.instance_number, first.acquired, first.slope, first.intercept)
-        place = first.plane.origin_mm.tobytes()
-        alike[instance.series_key, instance.instance_uid, place, marks].append(instance)
+        marks = marks_of(instance.frames[0])
+        alike[instance.series_key, instance.instance_uid, marks].append(instance)
     kept: list[Instance] = []
     copies = []
     for group in alike.values():
         distinct: dict[bytes, Instance] = {}
         for instance in group:
-            digest = _pixel_digest(instance) if len(group) > 1 else b""
+            digest = pixel_digest(instance.frames) if len(group) > 1 else b""
             if distinct.setdefault(digest, instance) is not instance:
                 copies.append(instance.frames[0].file)
         kept += distinct.values()
     return kept, copies
 
 
-def _pixel_digest(instance: Instance) -> bytes:
-    dataset, digest = load_dataset(instance.frames[0].file), hashlib.sha256()
-    for frame in {frame.number: frame for frame in instance.frames}.values():
+def marks_of(frame: Frame) -> tuple[object, ...]:
+    """What in a header tells two images apart, where an anonymiser gave both one UID."""
+    place = frame.plane.origin_mm.tobytes()
+    return place, frame.label, frame.instance_number, frame.acquired, frame.slope, frame.intercept
+
+
+def pixel_digest(frames: list[Frame]) -> bytes:
+    """Of one file's frames, and the same in every lossless transfer syntax."""
+    dataset, digest = load_dataset(frames[0].file), hashlib.sha256()
+    for frame in {frame.number: frame for frame in frames}.values():
         digest.update(decode(dataset, frame).astype(stored_dtype(dataset)).tobytes())
     return digest.digest()
 

@@ -1,6 +1,6 @@
 """Write new values for a DICOM series as a derived series, one output file for each source file."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,9 +16,9 @@ from .derive import derive
 from .frames import Frame
 from .mosaic import WHOLE
 from .pixels import decode, load_dataset
-from .provenance import NewSeries
+from .provenance import NewSeries, new_uid
 from .scale import has_lut, stored_dtype, to_stored, to_values
-from .series import DicomSeries
+from .series import DicomSeries, marks_of, pixel_digest
 
 
 def write_derived(
@@ -26,18 +26,17 @@ def write_derived(
 ) -> None:
     """Each source file's result goes to the next of `paths`."""
     series = NewSeries(derivation, source.part_name)
-    if derivation.repeatable:
-        seed = ascii([*source.key[:-1], derivation.text])  # not the folder, which can change
+    if derivation.uid_seed:
+        seed = ascii([*source.key[:-1], derivation.uid_seed])  # not the folder, which can change
         series = NewSeries(derivation, source.part_name, seed)
     frames_of: dict[File, list[Frame]] = defaultdict(list)
     for frame in source.frames:
         frames_of[frame.file].append(frame)
     drafts: dict[File, _Draft] = {}
-    identities: Counter[str] = Counter()
     with ExitStack() as spools:
         for frame, values in zip(source.frames, slices, strict=True):
             if frame.file not in drafts:
-                drafts[frame.file] = _Draft(frames_of[frame.file], next(paths), series, identities)
+                drafts[frame.file] = _Draft(frames_of[frame.file], next(paths), series)
                 spools.enter_context(drafts[frame.file].pixels)
             drafts[frame.file].add(frame, values)
             if not drafts[frame.file].missing:
@@ -57,20 +56,17 @@ def _header_errors(file: File) -> Iterator[None]:
 class _Draft:
     """An output file that still waits for frames, which collect on disk and not in memory."""
 
-    def __init__(
-        self, frames: list[Frame], path: Path, series: NewSeries, identities: Counter[str]
-    ) -> None:
+    def __init__(self, frames: list[Frame], path: Path, series: NewSeries) -> None:
         self.file, self.path, self.missing = frames[0].file, path, len(frames)
         self.source = load_dataset(self.file, pixels=False)
         numbers = sorted({frame.number for frame in frames})
         self.places = {number: place for place, number in enumerate(numbers)}
-        # Anonymisers can give many images one UID, or none.
-        first = frames[0]
-        source_uid = self.source.get("SOPInstanceUID")
-        identity = ascii([source_uid, first.instance_number, first.plane.origin_mm.tolist()])
-        identities[identity] += 1
+        identity: str = new_uid()
+        if series.derivation.uid_seed:  # anonymisers can give many images one UID, or none
+            source_uid = self.source.get("SOPInstanceUID")
+            identity = ascii([source_uid, marks_of(frames[0]), pixel_digest(frames)])
         with _header_errors(self.file):
-            self.dataset = derive(self.source, series, numbers, f"{identity}{identities[identity]}")
+            self.dataset = derive(self.source, series, numbers, identity)
         if has_lut(self.source):
             self.source = load_dataset(self.file)
         self.pixels = path.with_suffix(".pixels").open("w+b")
