@@ -1,5 +1,6 @@
 """Volume files other than .nii, and the rule that a suffix names what is written."""
 
+import re
 from itertools import pairwise
 
 import nibabel
@@ -87,6 +88,102 @@ def test_cut_file_is_refused_and_itk_prints_nothing(tmp_path, capfd, suffix, com
         with pytest.raises(InputError, match=f"in{suffix}"):
             keras_lowdose.read(path)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("suffix", ITK_SUFFIXES)
+def test_damage_inside_a_compressed_stream_is_refused(tmp_path, suffix):
+    header = itk_file(tmp_path / f"in{suffix}", compress=True)
+    data = max(tmp_path.iterdir(), key=lambda path: path.stat().st_size)
+    whole = data.read_bytes()
+    flipped = whole[:-600] + bytes([whole[-600] ^ 1]) + whole[-599:]
+    for damaged in (whole[:-900] + bytes(900), flipped, whole[:-2]):
+        data.write_bytes(damaged)
+        with pytest.raises(InputError, match="damaged or cut short"):
+            keras_lowdose.read(header)
+
+
+def test_metaimage_whose_compressed_size_itk_would_mistake_is_refused(tmp_path):
+    path = itk_file(tmp_path / "in.mha", compress=True)
+    whole = path.read_bytes()
+    for line in (b"", b"CompressedDataSize = 500\n"):
+        path.write_bytes(re.sub(rb"CompressedDataSize.*\n", line, whole, count=1))
+        with pytest.raises(InputError, match="CompressedDataSize"):
+            keras_lowdose.read(path)
+
+
+def nrrd_file(path, *fields, values=HU):
+    sizes = " ".join(map(str, values.shape[::-1]))
+    lines = ["NRRD0005", "type: short", f"dimension: {values.ndim}", f"sizes: {sizes}", *fields]
+    header = "\n".join([*lines, "endian: little", "encoding: raw", "", ""])
+    path.write_bytes(header.encode() + values.tobytes())
+    return path
+
+
+def as_nifti(path):
+    keras_lowdose.write(keras_lowdose.read(path), out := path.with_name(f"{path.name}.nii"))
+    return nibabel.load(out)
+
+
+@pytest.mark.parametrize(("unit", "mm"), [("um", 1e-3), ("microns", 1e-3), ("cm", 10), ("", 1)])
+def test_nrrd_units_reach_nifti(tmp_path, unit, mm):
+    units = f'units: "{unit}" "{unit}" "{unit}"'
+    space = ["space: RAS", "space directions: (50,0,0) (0,50,0) (0,0,200)", "space origin: (1,2,3)"]
+    image = as_nifti(nrrd_file(tmp_path / "a.nrrd", *space, f"space {units}"))
+    expected = np.array([[50, 0, 0, 1], [0, 50, 0, 2], [0, 0, 200, 3]]) * mm
+    np.testing.assert_allclose(image.affine[:3], expected, rtol=1e-6)
+    image = as_nifti(nrrd_file(tmp_path / "b.nrrd", "spacings: 50 50 200", units))
+    np.testing.assert_allclose(image.header.get_zooms(), np.diag(expected), rtol=1e-6)
+
+
+def test_an_unknown_unit_is_refused(tmp_path):
+    path = nrrd_file(tmp_path / "a.nrrd", "spacings: 1 1 2", 'units: "ell" "ell" "ell"')
+    with pytest.raises(InputError, match="distances in 'ell'"):
+        keras_lowdose.read(path)
+
+
+@pytest.mark.parametrize(
+    ("space", "signs"),
+    [("right-anterior-superior-time", [1, 1]), ("LAST", [-1, 1]), ("LPST", [-1, -1])],
+)
+def test_nrrd_spaces_with_time_keep_their_sides(tmp_path, space, signs):
+    fields = [f"space: {space}", "space directions: (1,0,0,0) (0,1,0,0) (0,0,3,0) (0,0,0,500)"]
+    fields += ["space origin: (1,2,3,0)", 'space units: "mm" "mm" "mm" "ms"']
+    image = as_nifti(nrrd_file(tmp_path / "a.nrrd", *fields, values=np.stack([HU, HU + 1])))
+    expected = np.diag([*signs, 1]) @ [[1, 0, 0, 1], [0, 1, 0, 2], [0, 0, 3, 3]]
+    np.testing.assert_allclose(image.affine[:3], expected)
+    assert image.header.get_zooms()[3] == 0.5
+
+
+def test_metaimage_keeps_its_keys_and_its_intensity_function_counts(tmp_path):
+    kept = b"""ObjectType = Image
+NDims = 3
+DimSize = 24 20 3
+Comment = M\xfcller
+Modality = MET_MOD_CT
+ElementSpacing = 500 500 3000
+ElementSize = 500 500 5000
+AnatomicalOrientation = LPS
+DistanceUnits = um
+"""
+    scale = b"ElementToIntensityFunctionSlope = 0.5\nElementToIntensityFunctionOffset = -1024\n"
+    ending = b"ElementByteOrderMSB = True\nElementType = MET_USHORT\nElementDataFile = LOCAL\n"
+    source, out = tmp_path / "in.mha", tmp_path / "out.mha"
+    source.write_bytes(kept + scale + ending + (2 * (HU + 1024)).astype(">u2").tobytes())
+    keras_lowdose.write(keras_lowdose.read(source), out)
+    assert kept in out.read_bytes()
+    assert_same_for_itk(out, source)
+    for image in (as_nifti(source), as_nifti(out)):
+        np.testing.assert_array_equal(image.get_fdata().T, HU)
+        assert image.header.get_zooms() == (0.5, 0.5, 3)
+
+
+@pytest.mark.parametrize("name", ["complex.nrrd", "channels.mha"])
+def test_components_come_back_in_their_places(tmp_path, name):
+    values = HU + 1j * HU[::-1] if name == "complex.nrrd" else np.stack([HU, HU + 1], axis=-1)
+    image = SimpleITK.GetImageFromArray(values, isVector=values.ndim == 4)
+    SimpleITK.WriteImage(image, source := tmp_path / name, True)
+    keras_lowdose.write(keras_lowdose.read(source), tmp_path / f"new {name}")
+    assert_same_for_itk(tmp_path / f"new {name}", source)
 
 
 def test_the_other_half_of_the_input_is_not_an_output(lowdose, tmp_path):

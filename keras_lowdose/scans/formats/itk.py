@@ -1,6 +1,5 @@
 """NRRD and MetaImage, in and out, through SimpleITK."""
 
-import re
 import zlib
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,9 @@ import SimpleITK
 from ...core.errors import InputError, first_line
 from ...core.types import Array
 from ..series import Series
-from .itk_header import inflated_bytes, read_text_header
+from .header_copy import write_metaimage_like, write_nrrd_like
+from .itk_header import check_stream, millimetres_in, read_text_header
 from .names import NRRD_SUFFIXES, volume_suffix
-from .nrrd_copy import write_under_header
 from .volume_file import VolumeFile, unoriented_affine
 from .voxels import Voxels
 
@@ -23,7 +22,12 @@ _ORIENTING_FIELDS = ("space", "space directions", "transformmatrix", "orientatio
 _UNORIENTED = "keras_lowdose_no_orientation"
 """ITK always writes an orientation, so this key says that the default one was not known."""
 _DESCRIPTION = "keras_lowdose"
-_STALE_NOTE = re.compile("ITK_|NRRD_|keras_lowdose|LowdoseSeal")
+_TO_LPS = {
+    "right-anterior-superior-time": (-1, -1, 1),
+    "left-anterior-superior-time": (1, -1, 1),
+}
+"""The spaces of a patient that ITK does not turn to LPS itself."""
+_SECONDS_PER_UNIT = {"s": 1.0, "sec": 1.0, "ms": 1e-3, "msec": 1e-3}
 
 
 class ItkSeries(VolumeFile):
@@ -41,42 +45,52 @@ class ItkSeries(VolumeFile):
             raise InputError(f"{self.path} cannot be read ({_cause(error)}).") from error
         if "color" in text.fields.get("kinds", "").lower():
             raise InputError(f"{self.name} holds colour data, not a scan.")
-        keys = [key for key in reader.GetMetaDataKeys() if key == _utf8(key)]
-        self.notes = {key: _utf8(reader.GetMetaData(key)) for key in keys}
         self.size: tuple[int, ...] = reader.GetSize()
-        spacing = np.array(reader.GetSpacing())  # a header may flip an axis here; an image not
-        direction = np.reshape(reader.GetDirection(), (len(spacing), -1)) * np.sign(spacing)
-        self.frame = reader.GetOrigin(), np.abs(spacing).tolist(), direction.ravel().tolist()
         self.is_vector = sample.ndim > 2
         shape = self.size
         if self.is_vector:
             shape = (*(*shape, 1)[: max(len(shape), 3)], reader.GetNumberOfComponents())
         self._needed = self._set_voxels(shape, sample.dtype)
         self._check_length(text.data_file.stat().st_size - text.start)
-        self._place(*map(np.array, self.frame))
+        self._place(reader)
+        self._read_scale()
 
-    def _place(self, origin: Array, spacing: Array, direction: Array) -> None:
-        rank = min(len(self.size), 3)
-        axes = direction.reshape(len(self.size), -1) * spacing
-        self.affine_mm = np.eye(4)
-        self.affine_mm[:rank, :rank], self.affine_mm[:rank, 3] = axes[:rank, :rank], origin[:rank]
-        is_default = np.array_equal(axes, np.diag(spacing)) and not origin.any()
+    def _place(self, reader: Any) -> None:
+        rank, units = min(len(self.size), 3), self.text.units
+        origin, spacing = np.array(reader.GetOrigin()), np.array(reader.GetSpacing())
+        axes = np.reshape(reader.GetDirection(), (len(spacing), -1)) * spacing
+        affine = np.eye(4)
+        affine[:rank, :rank], affine[:rank, 3] = axes[:rank, :rank], origin[:rank]
+        for axis, unit in enumerate(units[:rank]):
+            affine[axis] *= millimetres_in(unit, self.path)
+        if len(units) == len(spacing) == 4:
+            self.repetition_s = spacing[3] * _SECONDS_PER_UNIT.get(units[3], 0)
+        space = reader.GetMetaData("NRRD_space") if reader.HasMetaDataKey("NRRD_space") else ""
+        self.affine_mm = np.diag([*_TO_LPS.get(space, (1, 1, 1)), 1]) @ affine
+
+        is_default = np.array_equal(axes, np.diag(np.abs(spacing))) and not origin.any()
         is_stated = any(map(self.text.fields.get, _ORIENTING_FIELDS))
-        self.has_geometry = not is_default or (is_stated and _UNORIENTED not in self.notes)
+        self.has_geometry = not is_default or (is_stated and not reader.HasMetaDataKey(_UNORIENTED))
         if not self.has_geometry:
-            self.affine_mm = unoriented_affine(np.diag(self.affine_mm))
+            self.affine_mm = unoriented_affine(np.diag(affine))
 
-    @property
-    def is_compressed(self) -> bool:
-        return self.text.is_set("compresseddata") or "z" in self.text.fields.get("encoding", "")
+    def _read_scale(self) -> None:
+        """ITK hands out a MetaImage's stored values."""
+        fields = self.text.fields
+        try:
+            self.slope = float(fields.get("elementtointensityfunctionslope", 1))
+            self.intercept = float(fields.get("elementtointensityfunctionoffset", 0))
+        except ValueError:
+            self.slope = 0
+        if not (self.slope and np.isfinite([self.slope, self.intercept]).all()):
+            raise InputError(f"{self.name} has an unusable intensity function. Repair its header.")
 
     def _check_length(self, present: int) -> None:
-        fields = self.text.fields
-        is_text = "binarydata" in fields and not self.text.is_set("binarydata")
-        if self.is_compressed or is_text or fields.get("encoding", "raw").lower() != "raw":
+        text = self.text
+        is_ascii = "binarydata" in text.fields and not text.is_set("binarydata")
+        if text.is_compressed or is_ascii or text.fields.get("encoding", "raw").lower() != "raw":
             return
-        skipped = fields.get("headersize", "")
-        if present < self._needed + (int(skipped) if skipped.isdecimal() else 0):
+        if present < self._needed + text.count("headersize"):
             raise self.cut_short(f"its header promises {self._needed:,} bytes of voxels")
 
     def _reader(self) -> Any:
@@ -87,9 +101,8 @@ class ItkSeries(VolumeFile):
 
     def _load(self) -> Array:
         try:
-            is_deflated = self.text.is_set("compresseddata")
-            if is_deflated and inflated_bytes(self.text, self._needed) < self._needed:
-                raise self.cut_short("it ends before its last voxel")
+            if self.text.is_compressed:
+                check_stream(self.text, self._needed)
             voxels = sitk.GetArrayFromImage(self._reader().Execute())
         except (RuntimeError, zlib.error) as error:
             raise self.cut_short(_cause(error)) from error
@@ -98,36 +111,36 @@ class ItkSeries(VolumeFile):
 
 def write_itk(voxels: Voxels, source: Series, path: Path, description: str) -> None:
     is_nrrd = volume_suffix(path.name) in NRRD_SUFFIXES
+    stored = voxels.stored
+    if not (isinstance(source, ItkSeries) and source.is_nrrd == is_nrrd and source.holds(stored)):
+        _write_anew(voxels, source, path, description, is_nrrd)
+    elif is_nrrd:
+        write_nrrd_like(stored, source.text, path, description, has_list_axis=source.is_vector)
+    else:
+        write_metaimage_like(voxels, source.text, path, description, has_channels=source.is_vector)
+
+
+def _write_anew(
+    voxels: Voxels, source: Series, path: Path, description: str, is_nrrd: bool
+) -> None:
     values = voxels.unscaled()
     values = values.astype(values.dtype.newbyteorder("="), copy=False)
     if values.dtype.kind == "c" and not is_nrrd:
         raise InputError(f"{source.name} is complex, which MetaImage cannot hold. Write NIfTI.")
-    own = source if isinstance(source, ItkSeries) and source.is_nrrd == is_nrrd else None
-    own = own if own and values.shape == own.stored_shape else None
-    if own and is_nrrd and values.dtype.kind != "c":
-        write_under_header(values, own.text, path, description, has_list_axis=own.is_vector)
-        return
-    if own:
-        image = _image(values.reshape((*own.size, -1), order="F"), own.is_vector)
-        origin, spacing, direction = own.frame
-        notes = {key: text for key, text in own.notes.items() if not _STALE_NOTE.match(key)}
-    else:
-        # NRRD has a list axis for the volumes, and MetaImage a fourth dimension.
-        values = values.reshape((*(*values.shape, 1)[:3], -1), order="F")
-        is_vector = is_nrrd and values.shape[3] > 1 and values.dtype.kind != "c"
-        is_4d = values.shape[3] > 1 and not is_vector
-        image = _image(values[..., None] if is_4d else values, is_vector)
-        origin, spacing, direction = _frame(voxels, source, image.GetDimension())
-        notes = {}
+    # NRRD has a list axis for the volumes, and MetaImage a fourth dimension.
+    values = values.reshape((*(*values.shape, 1)[:3], -1), order="F")
+    is_vector = is_nrrd and values.shape[3] > 1 and values.dtype.kind != "c"
+    is_4d = values.shape[3] > 1 and not is_vector
+    image = _image(values[..., None] if is_4d else values, is_vector)
+    origin, spacing, direction = _frame(voxels, source, image.GetDimension())
     image.SetOrigin(origin)
     image.SetSpacing(spacing)
     image.SetDirection(direction)
-    notes |= {_DESCRIPTION: description} | ({} if source.has_geometry else {_UNORIENTED: "1"})
-    for key, text in notes.items():
-        image.SetMetaData(key, text)
-    compress = bool(own and own.is_compressed and path.suffix in (".nrrd", ".mha"))
+    image.SetMetaData(_DESCRIPTION, description)
+    if not source.has_geometry:
+        image.SetMetaData(_UNORIENTED, "1")
     try:
-        sitk.WriteImage(image, str(path), compress)
+        sitk.WriteImage(image, str(path))
     except RuntimeError as error:
         raise OSError(f"{path.name} could not be written ({_cause(error)})") from error
 
@@ -147,11 +160,6 @@ def _frame(voxels: Voxels, source: Series, rank: int) -> tuple[list[float], ...]
     spacing[3:] = voxels.repetition_s or 1
     origin = np.append(voxels.affine_mm[:3, 3], 0)[:rank]
     return origin.tolist(), spacing.tolist(), direction.ravel().tolist()
-
-
-def _utf8(text: str) -> str:
-    """SimpleITK hands out bytes that are not UTF-8 as surrogates, and does not take them back."""
-    return text.encode(errors="replace").decode()
 
 
 def _cause(error: Exception) -> str:

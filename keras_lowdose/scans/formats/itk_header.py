@@ -1,8 +1,11 @@
 """The text header of a NRRD or MetaImage file, checked before ITK is let near it.
 
-ITK opens whatever file a header names, and fills a MetaImage that is cut short with zeros.
+ITK opens whatever file a header names, fills a MetaImage that is cut short with zeros, takes no
+notice of a damaged compressed stream, and passes over units.
 """
 
+import math
+import os
 import re
 import zlib
 from dataclasses import dataclass
@@ -16,6 +19,14 @@ _METAIMAGE_END = re.compile(rb"^[ \t]*ElementDataFile[ \t]*=[^\n]*\n?", re.MULTI
 _FIELD = re.compile(r"\s*([^#:=][^:=]*?)\s*(?::(?!=)|=)\s*(.*?)\s*")
 _NAMES_DATA = re.compile(r"^\s*data ?file\s*:|ElementDataFile", re.IGNORECASE)
 _METAIMAGE_NEEDS = ("ndims", "dimsize", "elementtype")
+_MM_PER_UNIT = {
+    "|[?]+|none|(pi|vo)xels?|px|mm|millimet(er|re)s?": 1.0,
+    "nm|nanomet(er|re)s?": 1e-6,
+    "[u\N{MICRO SIGN}\N{GREEK SMALL LETTER MU}\ufffd]m|microns?|micromet(er|re)s?": 1e-3,
+    "cm|centimet(er|re)s?": 10.0,
+    "m|met(er|re)s?": 1e3,
+}
+"""NRRD leaves the spelling free. A micro sign in Latin-1 has been decoded as U+FFFD."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,34 @@ class TextHeader:
 
     def is_set(self, key: str) -> bool:
         return self.fields.get(key, "")[:1] in ("T", "t", "1")
+
+    def count(self, *spellings: str) -> int:
+        """A field's positive whole number, or 0."""
+        texts = (self.fields.get(key, "") for key in spellings)
+        return next((int(text) for text in texts if text.isdecimal()), 0)
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.is_set("compresseddata") or "gz" in self.fields.get("encoding", "").lower()
+
+    @property
+    def units(self) -> list[str]:
+        """Of the axes of space, then of time, as far as they are stated."""
+        if "distanceunits" in self.fields:
+            return [self.fields["distanceunits"]] * 3
+        if stated := self.fields.get("space units") or self.fields.get("spaceunits"):
+            return re.findall('"([^"]*)"', stated)
+        # Without a space, each axis that has a spacing has its own unit.
+        units = re.findall('"([^"]*)"', self.fields.get("units", ""))
+        spacings = self.fields.get("spacings", "").lower().split()
+        return [unit for unit, spacing in zip(units, spacings, strict=False) if spacing != "nan"]
+
+
+def millimetres_in(unit: str, path: Path) -> float:
+    for spellings, size_mm in _MM_PER_UNIT.items():
+        if re.fullmatch(spellings, unit.strip(), re.IGNORECASE):
+            return size_mm
+    raise InputError(f"{path} has distances in {unit[:40]!r}. State them in um, mm, cm or m.")
 
 
 def read_text_header(path: Path, is_nrrd: bool) -> TextHeader:
@@ -66,11 +105,23 @@ def is_plain_name(name: str) -> bool:
     return not re.search(r"[/\\:%\0\r\n]|^LIST|^\s|^[-.]*$", name)
 
 
-def inflated_bytes(header: TextHeader, most: int) -> int:
-    """How much a compressed MetaImage holds, up to just over `most`; 0 if it ends early."""
-    inflater, size = zlib.decompressobj(zlib.MAX_WBITS | 32), 0
+def check_stream(header: TextHeader, needed: int) -> None:
+    """Raise `zlib.error` unless the compressed voxels are all there and match their checksum."""
+    needed += header.count("byte skip", "byteskip")
     with header.data_file.open("rb") as stream:
-        stream.seek(header.start)
-        while size <= most and not inflater.eof and (chunk := stream.read(2**16)):
-            size += len(inflater.decompress(chunk))
-    return size if inflater.eof or size > most else 0
+        stream.seek(header.count("headersize") or header.start)
+        for _ in range(header.count("line skip", "lineskip")):
+            if not stream.readline():
+                break
+        start, size = stream.tell(), 0
+        while size < needed:  # gzip streams may follow each other
+            inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+            while not inflater.eof:
+                if not (chunk := stream.read(2**16)):
+                    raise zlib.error("its compressed voxels have no end")
+                size += len(inflater.decompress(chunk))
+            stream.seek(-len(inflater.unused_data), os.SEEK_CUR)
+        # MetaIO inflates this many bytes, and without the key a whole file, header and all.
+        stated = header.count("compresseddatasize") or (math.inf if start == 0 else 0)
+        if header.is_set("compresseddata") and stated < stream.tell() - start:
+            raise zlib.error("its CompressedDataSize is missing or too small")

@@ -63,6 +63,11 @@ class VolumeFile(Series):
     def release(self) -> None:
         self._stored = None
 
+    def holds(self, stored: Array) -> bool:
+        """Whether `stored` can take the place of its voxels."""
+        is_complex = self.dtype.kind == "c"
+        return stored.shape == self.stored_shape and np.iscomplexobj(stored) == is_complex
+
     def cut_short(self, cause: str) -> InputError:
         return InputError(f"{self.files[-1]} is damaged or cut short ({cause}). Copy it again.")
 
