@@ -48,7 +48,8 @@ def test_mosaic_agrees_with_dcm2niix_and_is_written_back(tmp_path, sign):
     sheet = np.random.default_rng(0).integers(1, 999, (3 * 8, 3 * 6)).astype("<u2")
     sheet[16:, 6:] = 0
     tags = {"ImageType": ["ORIGINAL", "PRIMARY", "M", "MOSAIC"], "Manufacturer": "SIEMENS"}
-    tags |= {"ImageOrientationPatient": [0, 0.8, 0.6, 0, 0.6, -0.8], "SpacingBetweenSlices": 4}
+    cosines = [0, 0.8, 0.6, 0, 0.6, -0.8] if sign else [0.8, 0.6, 0, -0.6, 0.8, 0]
+    tags |= {"ImageOrientationPatient": cosines, "SpacingBetweenSlices": 4}
     dataset = dicom_slice(sheet, RescaleIntercept=0, **tags, **MR)
     if sign:
         normal = (b"FD", [-sign, 0, 0])
@@ -67,6 +68,32 @@ def test_mosaic_agrees_with_dcm2niix_and_is_written_back(tmp_path, sign):
     )
     np.testing.assert_allclose(ours.affine, theirs.affine, atol=1e-3)
     np.testing.assert_array_equal(ours.get_fdata(), theirs.get_fdata())
+
+
+@pytest.mark.parametrize("cosines", [[0, 1, 0, 0, 0, -1], [1, 0, 0, 0, 0, -1]])
+def test_mosaic_that_could_be_mirrored_is_written_only_as_dicom(lowdose, tmp_path, cosines):
+    tags = {"ImageType": ["ORIGINAL", "PRIMARY", "M", "MOSAIC"], "ImageOrientationPatient": cosines}
+    dataset = dicom_slice(stored := noisy_pair()[0, 0].astype("<i2"), RescaleIntercept=0, **tags)
+    add_private(dataset, "SIEMENS MR HEADER", 0x19, 0x0A, "US", 4)
+    save(dataset, tmp_path / "in.dcm")
+    assert lowdose("denoise", "in.dcm", "out.nii").refused("0029", "mirrored")
+    lowdose("denoise", "in.dcm", "out.dcm", "--blend", 0)
+    np.testing.assert_array_equal(pydicom.dcmread(tmp_path / "out.dcm").pixel_array, stored)
+
+
+@pytest.mark.parametrize("named", ["PMSCT_RLE1", "1.3.46.670589.33.1.4.1"])
+def test_private_compression_is_named_and_the_study_goes_on(lowdose, series, tmp_path, named):
+    dataset = dicom_slice(SMALL)
+    if named == "PMSCT_RLE1":
+        del dataset.PixelData
+        add_private(dataset, "ELSCINT1", 0x07A1, 0x0A, "OB", bytes(12))
+        add_private(dataset, "ELSCINT1", 0x07A1, 0x11, "CS", named)
+    else:
+        dataset.file_meta.TransferSyntaxUID = named
+    dataset.save_as(series / "packed", enforce_file_format=True, implicit_vr=False)
+    assert named in lowdose("denoise", series, "out").out
+    assert len(list((tmp_path / "out").rglob("*.dcm"))) == 3
+    assert lowdose("denoise", series / "packed", "alone").refused(named, "uncompressed")
 
 
 @pytest.mark.parametrize(("word", "named"), [("VFRAME", "VFRAME"), ("MOSAIC", "private header")])
@@ -93,6 +120,7 @@ def typed(*words, **tags):
         (typed("DERIVED", "AXIAL", SeriesDescription="Brain MTT [s]"), True),
         (typed("DERIVED", "AXIAL", RescaleType="100ug/cm3"), True),
         (typed("DERIVED", "AXIAL", RescaleType="US"), True),
+        (typed("DERIVED", "VOLUME", "STD_DEVIATION"), True),
         (mapped_to("mg/ml", "mg/ml") | {"RescaleType": "US"}, True),
         (mapped_to("[hnsf'U]", "Hounsfield unit"), False),
         (typed("ORIGINAL", "PERFUSION", "NONE", SeriesDescription="CBF", RescaleType="US"), False),
@@ -120,6 +148,14 @@ def test_map_frames_are_left_out_of_an_enhanced_image(tmp_path):
         (typed("DERIVED", "T2_STAR MAP"), "T2_STAR MAP"),
         (typed("ORIGINAL", "T2_UNSPECIFIED", "T2", RescaleType="ms"), "ms"),
         (typed("DERIVED", "PROCESSED", SeriesDescription="ADC (10^-6 mm2/s)"), "ADC"),
+        *(
+            (typed("ORIGINAL", f"{of} MAP"), f"{of} MAP")
+            for of in ("DIFFUSION", "DENSITY", "PHASE")
+        ),
+        *((typed("DERIVED", "T1", term), term) for term in ("RHO", "SNR_MAP", "QUANTITY", "TCS")),
+        (typed("ORIGINAL", "METABOLITE_MAP", "NONE"), "METABOLITE_MAP"),
+        (typed("DERIVED", "DIFFUSION", "DIFFUSION_ISO"), ""),
+        (typed("DERIVED", "MPR", SeriesDescription="T1 RHO weighted"), ""),
         (mapped_to("Hz", "hertz"), "hertz"),
         (mapped_to("1", "no units") | {"RescaleType": "normalized"}, ""),
         (typed("ORIGINAL", "T1", "NONE", SeriesDescription="T1 map"), ""),

@@ -13,6 +13,10 @@ import numpy as np
 from ..core.types import Array
 
 TOLERANCE_MM = 0.05
+_ROUNDING_MM = 0.1
+"""Some scanners and anonymisers round positions to this."""
+_GAP_IN_STEPS = 1.75
+"""A missing slice makes a gap of 2, and rounding one of up to 1.67 between slices of 0.12 mm."""
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 # By the patient axis nearest to the normal: the directions of (next row, next column).
@@ -53,9 +57,9 @@ class Plane:
     def moved(self, shift_mm: Array) -> "Plane":
         return replace(self, origin_mm=self.origin_mm + shift_mm)
 
-    def coincides_with(self, other: "Plane") -> bool:
+    def coincides_with(self, other: "Plane", tolerance_mm: float = TOLERANCE_MM) -> bool:
         apart_mm = np.abs(self.corners_mm - other.corners_mm).max()
-        return self.shape == other.shape and bool(apart_mm <= TOLERANCE_MM)
+        return self.shape == other.shape and bool(apart_mm <= tolerance_mm)
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,16 @@ def even_step_mm(planes: Sequence[Plane]) -> Array | None:
     first = planes[0]
     if len(planes) == 1:
         return first.normal * first.thickness_mm
-    step = (planes[-1].origin_mm - first.origin_mm) / (len(planes) - 1)
-    even = all(plane.coincides_with(first.moved(k * step)) for k, plane in enumerate(planes))
-    return step if even and abs(step @ first.normal) > 1e-4 else None
+    shifts_mm = np.array([plane.origin_mm for plane in planes]) - first.origin_mm
+    whole_mm, tolerance_mm = shifts_mm[-1], TOLERANCE_MM
+    if np.allclose(shifts_mm, np.rint(shifts_mm / _ROUNDING_MM) * _ROUNDING_MM, 0, 1e-6):
+        tolerance_mm = _ROUNDING_MM + 1e-6
+        straight_mm = (whole_mm @ first.normal) * first.normal
+        if np.abs(whole_mm - straight_mm).max() <= tolerance_mm:  # a tilt that is only rounding
+            whole_mm = straight_mm
+    step = whole_mm / (len(planes) - 1)
+    step_mm, gaps_mm = abs(step @ first.normal), np.abs(np.diff(shifts_mm @ first.normal))
+    is_even = gaps_mm.max() < _GAP_IN_STEPS * step_mm and all(
+        plane.coincides_with(first.moved(k * step), tolerance_mm) for k, plane in enumerate(planes)
+    )
+    return step if is_even and step_mm > 1e-4 else None

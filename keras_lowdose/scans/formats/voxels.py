@@ -1,5 +1,6 @@
 """New slices gathered into the array and affine that a volume file stores."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +13,10 @@ from ...core.types import Array
 from ..geometry import even_step_mm
 from ..series import Series
 from .dicom.series import DicomSeries
-from .dicom.volume import check_one_grid, unevenness
-from .volume_file import VolumeFile
+from .dicom.volume import assumptions, check_one_grid, unevenness
+from .volume_file import VolumeFile, unoriented_affine
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +55,7 @@ def affine_of(source: Series) -> Array:
     fault = "is unevenly spaced or has no position"
     if isinstance(source, DicomSeries):
         check_one_grid(source)
+        step = even_step_mm(planes) if all(frame.is_sized for frame in source.frames) else None
         fault = unevenness(source.frame_stacks[0]) if step is None else ""
     if step is None:
         raise InputError(
@@ -63,7 +67,7 @@ def affine_of(source: Series) -> Array:
     limits.check_count(source.name, "bytes of voxels", size, limits.MAX_VOLUME_BYTES)
     affine = np.eye(4)
     affine[:3] = np.column_stack([first.column_step_mm, first.row_step_mm, step, first.origin_mm])
-    return affine
+    return affine if source.has_geometry else unoriented_affine(np.linalg.norm(affine, axis=0))
 
 
 def _fits(stored: Array, dtype: np.dtype[Any]) -> bool:
@@ -97,6 +101,8 @@ def _like_source(slices: Iterable[Array], source: VolumeFile, as_float: bool) ->
 
 def _from_planes(slices: Iterable[Array], source: Series, as_float: bool) -> Voxels:
     affine, shape = affine_of(source), source.planes[0].shape
+    for note in assumptions(source) if isinstance(source, DicomSeries) else []:
+        log.info("%s", note)
     whole = not as_float and isinstance(source, DicomSeries) and source.has_whole_values
     voxels: Array = np.empty((len(source), *shape), np.int16 if whole else np.float32)
     count = 0

@@ -8,7 +8,11 @@ from .provenance import NewSeries
 from .references import derivation_item, evidence_item
 from .tags import FrameTags, text_values
 
-_FRAME_TYPE_MACROS = ("CTImageFrameTypeSequence", "MRImageFrameTypeSequence")
+_FRAME_TYPE_MACROS = (
+    "CTImageFrameTypeSequence",
+    "MRImageFrameTypeSequence",
+    "XRay3DFrameTypeSequence",
+)
 _CONCATENATION_UIDS = ("ConcatenationUID", "SOPInstanceUIDOfConcatenationSource")
 _CONCATENATION = (
     *_CONCATENATION_UIDS,

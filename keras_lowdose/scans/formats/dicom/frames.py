@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....core.types import Array
 from ...files import File, damaged
-from ...geometry import Plane, Turn, unit
+from ...geometry import Plane, Turn
 from ...labels import Label
 from .labelling import acquired_at, read_label
 from .mosaic import Tile, split_tiles
+from .placing import Basis, read_place
 from .tags import FrameTags, Private, number, numbers
 
 _PHILIPS_SCALE_SLOPE = Private("Philips MR Imaging DD 001", 0x2005, 0x0E, "FL")
@@ -24,13 +26,20 @@ class Frame:
     tile: Tile
     plane: Plane
     turn: Turn
-    has_geometry: bool
+    basis: Basis
+    step_mm: Array
+    is_oriented: bool
+    is_sized: bool
     slope: float
     intercept: float
     label: Label
     dimension_indices: tuple[float, ...]
     acquired: str
     instance_number: int
+
+    @property
+    def has_geometry(self) -> bool:
+        return self.is_oriented and self.is_sized and self.basis is not Basis.EITHER_WAY
 
     @property
     def name(self) -> str:
@@ -40,12 +49,9 @@ class Frame:
 
 def read_frames(tags: FrameTags, file: File, frame_number: int, modality: str) -> list[Frame]:
     """The slices in one stored frame."""
-    label, sheet = read_label(tags, modality), _stored_plane(tags, file)
-    has_geometry = sheet is not None
-    if sheet is None:
-        across, down, _ = np.eye(3)
-        sheet = Plane(np.zeros(3), down, across, _shape(tags), _thickness_mm(tags))
-    turn, (slope, intercept) = Turn.of(sheet), _scale(tags, label, file)
+    label, place = read_label(tags, modality), read_place(tags, file, frame_number)
+    tiles, doubt = split_tiles(tags, label.image_type, place.plane)
+    turn, (slope, intercept) = Turn.of(place.plane), _scale(tags, label, file)
     indices = tuple(numbers(tags.hint("FrameContentSequence", "DimensionIndexValues")))
     acquired, instance = acquired_at(tags), int(number(tags.hint("", "InstanceNumber")))
     return [
@@ -55,7 +61,10 @@ def read_frames(tags: FrameTags, file: File, frame_number: int, modality: str) -
             tile=tile,
             plane=turn.apply_to_plane(plane),
             turn=turn,
-            has_geometry=has_geometry,
+            basis=doubt or place.basis,
+            step_mm=place.step_mm,
+            is_oriented=place.is_oriented,
+            is_sized=place.is_sized,
             slope=slope,
             intercept=intercept,
             label=label,
@@ -63,34 +72,8 @@ def read_frames(tags: FrameTags, file: File, frame_number: int, modality: str) -
             acquired=acquired,
             instance_number=instance,
         )
-        for tile, plane in split_tiles(tags, label.image_type, sheet)
+        for tile, plane in tiles
     ]
-
-
-def _shape(tags: FrameTags) -> tuple[int, int]:
-    return tags.dataset.Rows, tags.dataset.Columns
-
-
-def _thickness_mm(tags: FrameTags) -> float:
-    return abs(number(tags.hint("PixelMeasuresSequence", "SliceThickness"))) or 1.0
-
-
-def _stored_plane(tags: FrameTags, file: File) -> Plane | None:
-    position = tags.get("PlanePositionSequence", "ImagePositionPatient")
-    cosines = tags.get("PlaneOrientationSequence", "ImageOrientationPatient")
-    spacing = tags.get("PixelMeasuresSequence", "PixelSpacing")
-    if not (position and cosines and spacing and any(cosines) and all(spacing)):
-        return None
-    across, down = np.array(cosines, float).reshape(2, 3)
-    if not (np.isfinite([*position, *cosines, *spacing]).all() and np.cross(across, down).any()):
-        raise damaged(file, "has a position, orientation or pixel spacing that spans no plane")
-    return Plane(
-        np.array(position, float).reshape(3),
-        unit(down) * float(spacing[0]),
-        unit(across) * float(spacing[1]),
-        _shape(tags),
-        _thickness_mm(tags),
-    )
 
 
 def _scale(tags: FrameTags, label: Label, file: File) -> tuple[float, float]:

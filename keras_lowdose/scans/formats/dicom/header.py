@@ -16,13 +16,15 @@ from ...files import File, damaged
 from .frames import Frame, read_frames
 from .maps import vouches_for_hu
 from .mosaic import UnknownTilingError
+from .pixels import unknown_encoding
 from .provenance import is_denoised
-from .tags import FrameTags, number, text_values
+from .tags import FrameTags, has_functional_groups, number, text_values
 
 SOP_CLASSES = {
     uid.CTImageStorage: "CT",
     uid.EnhancedCTImageStorage: "CT",
     uid.LegacyConvertedEnhancedCTImageStorage: "CT",
+    uid.XRay3DCraniofacialImageStorage: "CT",
     uid.MRImageStorage: "MR",
     uid.EnhancedMRImageStorage: "MR",
     uid.LegacyConvertedEnhancedMRImageStorage: "MR",
@@ -97,6 +99,8 @@ def _describe(dataset: Dataset, file: File, bytes_left: int) -> Instance | str:
     image_type = text_values(dataset.get("ImageType"))
     if {"SCREEN SAVE", "CT_SOM5 PROT", "DOSE_INFO"} & set(image_type):
         return "screen capture"
+    if encoding := unknown_encoding(dataset, has_pixel_data=bytes_left > 0):
+        return f"{encoding}, which cannot be decoded: export the series uncompressed"
 
     count = int(dataset.get("NumberOfFrames") or 1)
     _check_pixel_data(dataset, file, count, bytes_left)
@@ -132,6 +136,9 @@ def _describe(dataset: Dataset, file: File, bytes_left: int) -> Instance | str:
 def _series_key(dataset: Dataset, file: File, modality: str) -> tuple[str, ...]:
     series_uid = str(dataset.get("SeriesInstanceUID") or "")
     owners = [str(dataset.get(name) or "") for name in ("StudyInstanceUID", "PatientID")]
+    if "NumberOfFrames" in dataset and not has_functional_groups(dataset):
+        # MaRGE gives all of its scans the UIDs of one template, and only this tells them apart.
+        owners += [str(dataset.get(name) or "") for name in ("StudyDate", "StudyTime")]
     if series_uid:
         return series_uid, modality, *owners, ""
     names = ("SeriesNumber", "SeriesDescription", "ConvolutionKernel", "SliceThickness")

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from pydicom import uid
+
 from .tags import FrameTags, text_values
 
 
@@ -24,6 +26,15 @@ _MR_QUANTITY = _any_of(
     *("(T1|T2|R1|R2)( STAR|[*]| RHO)? MAP", "(B0|B1|FIELD|FLIP ANGLE) MAP", "QSM", "KTRANS"),
     *("FAT FRAC(TION)?", "PDFF", "FF", "T TEST", "Z SCORE", "TEMPERATURE", "VELOCITY"),
 )
+# Whole values of the Image Type, in PS3.3 C.8.3.1.1.1, C.8.13.1.1.1 and C.8.16.1.4 with their
+# retired terms. In a description they can mean anything.
+_COMPUTED = ("QUANTITY", "DIVISION", "MULTIPLICATION", "STD DEVIATION", "T TEST", "Z SCORE")
+_CT_TERM = _any_of(*_COMPUTED)
+_MR_TERM = _any_of(
+    *_COMPUTED,
+    *(".+ MAP", "SUBTRACTION", "(MODULUS|PHASE) SUBTRACT", "DIFFUSION ATTNTD", "PERFUSION ASL"),
+    *("NEI", "R COEFFICIENT", "RHO", "SCM", "TCS", "WATER FRACTION"),
+)
 _HOUNSFIELD = re.compile(r"HU|HOUN|\[?HNSF")
 _UNSPECIFIED = ("", "US", "UNSPECIFIED")
 # Times, rates and whatever else is divided by something. Plain signal goes by many more names.
@@ -40,7 +51,8 @@ def ct_map(tags: FrameTags, image_type: tuple[str, ...]) -> str:
     in_hu = bool(_HOUNSFIELD.match(scale.upper()))
     if not in_hu and scale.upper() not in _UNSPECIFIED:
         return scale
-    return _quantity(_CT_QUANTITY, [*image_type[2:], *([] if in_hu else _title(tags, image_type))])
+    texts = [*image_type[2:], *([] if in_hu else _title(tags, image_type))]
+    return _quantity(_CT_QUANTITY, texts) or _term(_CT_TERM, image_type)
 
 
 def mr_map(tags: FrameTags, image_type: tuple[str, ...]) -> str:
@@ -48,7 +60,8 @@ def mr_map(tags: FrameTags, image_type: tuple[str, ...]) -> str:
     # The plain images from which a map is computed can carry its name as well.
     is_source = image_type[:1] == ("ORIGINAL",) and bool({"M", "NONE"} & set(image_type[2:4]))
     quantity = _quantity(_MR_QUANTITY, [*image_type[2:], *_title(tags, image_type)])
-    if quantity and not is_source:
+    quantity = quantity or _term(_MR_TERM, image_type)
+    if quantity and (not is_source or quantity == "METABOLITE_MAP"):  # its source is no image
         return quantity
     units = [*_real_world_units(tags), (_rescale_type(tags),) * 2]
     return next((name for code, name in units if _PHYSICAL_UNIT.fullmatch(code.upper())), "")
@@ -58,6 +71,8 @@ def vouches_for_hu(tags: FrameTags, image_type: tuple[str, ...]) -> bool:
     """Scanners write "unspecified" over original images in HU, and over maps of anything."""
     if tags.get("PixelValueTransformationSequence", "RescaleIntercept") is None:
         return False
+    if tags.dataset.get("SOPClassUID") == uid.XRay3DCraniofacialImageStorage:
+        return bool(_HOUNSFIELD.match(_rescale_type(tags).upper()))  # HU is not its default
     return _rescale_type(tags).upper() not in _UNSPECIFIED[1:] or image_type[:1] != ("DERIVED",)
 
 
@@ -84,6 +99,10 @@ def _title(tags: FrameTags, image_type: tuple[str, ...]) -> list[str]:
     if not is_derived or "keras-lowdose" in str(tags.hint("", "DerivationDescription")):
         return []
     return text_values(tags.hint("", "SeriesDescription"))
+
+
+def _term(pattern: re.Pattern[str], image_type: tuple[str, ...]) -> str:
+    return next(filter(pattern.fullmatch, image_type[2:]), "")
 
 
 def _quantity(pattern: re.Pattern[str], texts: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...geometry import Plane
+from .placing import Basis
 from .tags import FrameTags, Private, number, numbers
 
 Tile = tuple[slice, slice]
@@ -24,12 +25,12 @@ class UnknownTilingError(Exception):
 
 def split_tiles(
     tags: FrameTags, image_type: tuple[str, ...], sheet: Plane
-) -> list[tuple[Tile, Plane]]:
-    """The slices of a stored image: one, unless it is a mosaic."""
+) -> tuple[list[tuple[Tile, Plane]], Basis | None]:
+    """The slices of a stored image: one, unless it is a mosaic. And any doubt of their order."""
     if words := _OTHER_TILINGS.intersection(image_type):
         raise UnknownTilingError(f"tiled image ({min(words)})")
     if "MOSAIC" not in image_type:
-        return [(WHOLE, sheet)]
+        return [(WHOLE, sheet)], None
     csa = _csa_fields(tags)
     count = int(number(csa.get("NumberOfImagesInMosaic"), tags.private(_COUNT)))
     if count < 1:
@@ -50,15 +51,18 @@ def split_tiles(
     )
     gap_mm = abs(number(tags.hint("PixelMeasuresSequence", "SpacingBetweenSlices")))
     step_mm = sheet.normal * (gap_mm or sheet.thickness_mm)
-    stated_normal = numbers(csa.get("SliceNormalVector"))
-    if len(stated_normal) == 3 and np.dot(stated_normal, step_mm) < 0:
+    normal, doubt = numbers(csa.get("SliceNormalVector")), None
+    if len(normal) != 3:
+        is_transverse = np.abs(sheet.normal).argmax() == 2
+        normal, doubt = [0, 0, 1], Basis.FOOT_TO_HEAD if is_transverse else Basis.EITHER_WAY
+    if np.dot(normal, step_mm) < 0:
         step_mm = -step_mm
     tiles = []
     for index in range(count):
         top, left = index // side * rows, index % side * columns
         tile = (slice(top, top + rows), slice(left, left + columns))
         tiles.append((tile, first.moved(index * step_mm)))
-    return tiles
+    return tiles, doubt
 
 
 def _csa_fields(tags: FrameTags) -> dict[str, Any]:

@@ -8,12 +8,14 @@ from pydicom import uid
 from pydicom.dataset import Dataset
 from pydicom.pixels import pixel_array
 
-from ....core.errors import InputError, first_line
+from ....core.errors import first_line
 from ....core.types import Array
 from ...files import File, damaged
 from ...hounsfield import AIR_HU
 from . import jpeg_plugin
 from .frames import Frame
+from .provenance import printable
+from .tags import Private, private_value
 
 jpeg_plugin.register()
 
@@ -27,6 +29,20 @@ _PLUGINS = {
 }
 TRANSFER_SYNTAXES = tuple(_PLUGINS)
 """Those that are read."""
+_PHILIPS_COMPRESSION = Private("ELSCINT1", 0x07A1, 0x11, "CS")
+_PHILIPS_PIXELS = Private("ELSCINT1", 0x07A1, 0x0A, "OB")
+
+
+def unknown_encoding(header: Dataset, has_pixel_data: bool) -> str | None:
+    """The name of what the pixels are packed with, if that is not read."""
+    if not has_pixel_data and private_value(header, _PHILIPS_PIXELS):
+        kind = private_value(header, _PHILIPS_COMPRESSION) or "ELSCINT1"
+        return f"Philips' private compression ({printable(str(kind))[:16]})"
+    syntax = header.file_meta.get("TransferSyntaxUID")
+    if syntax and syntax not in _PLUGINS:
+        named = syntax if syntax.name == syntax else f"{syntax.name} ({syntax})"
+        return f"transfer syntax {named}"
+    return None
 
 
 def load_dataset(file: File, *, pixels: bool = True) -> Dataset:
@@ -60,11 +76,6 @@ def _ends_with_pixels(stream: BinaryIO, file: File, dataset: Dataset) -> bool:
 def decode(dataset: Dataset, frame: Frame) -> Array:
     """The stored integers of the frame, or of its whole mosaic, as they lie in the file."""
     syntax = dataset.file_meta.TransferSyntaxUID
-    if syntax not in _PLUGINS:
-        raise InputError(
-            f"{frame.file.name} uses the transfer syntax {syntax.name} ({syntax}), which cannot "
-            "be decoded. Export the series uncompressed."
-        )
     try:
         return pixel_array(dataset, index=frame.number, decoding_plugin=_PLUGINS[syntax])
     except Exception as error:  # each codec has its own kinds

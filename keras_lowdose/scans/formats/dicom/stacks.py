@@ -1,7 +1,9 @@
 """Sort the frames of a series into stacks, each of which has one frame at a position."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,6 +12,7 @@ import numpy as np
 from ...geometry import TOLERANCE_MM
 from ...labels import PARTS
 from .frames import Frame
+from .placing import Basis
 
 T = TypeVar("T")
 Stack = list[Frame]
@@ -53,10 +56,8 @@ def into_stacks(frames: list[Frame]) -> list[Stack]:
     kinds = _grouped(frames, lambda frame: (PARTS.index(frame.label.part), frame.label.map_of))
     for _, kind in sorted(kinds.items()):
         for grid in by_grid(kind, lambda frame: frame):
-            if not grid[0].has_geometry:
-                grid.sort(key=attrgetter("label.echo_ms", "instance_number", "file.name", "number"))
-                stacks += _grouped(grid, attrgetter("label.echo_ms")).values()
-                continue
+            if grid[0].basis is Basis.INSTANCE_NUMBER:
+                grid = _placed(grid)
             levels = levels_of(grid)
             grid.sort(key=levels.__getitem__)
             volumes = [sorted(one, key=levels.__getitem__) for one in _split(grid, levels, _KEYS)]
@@ -64,13 +65,35 @@ def into_stacks(frames: list[Frame]) -> list[Stack]:
     return stacks
 
 
+def _placed(frames: list[Frame]) -> list[Frame]:
+    """Give places to slices that have no position."""
+    if len(set(levels_of(frames).values())) > 1:
+        return [replace(frame, basis=Basis.SLICE_LOCATION) for frame in frames]
+    volume_keys = [key for key in _KEYS if not key.drifts]
+    placed = []
+    for stack in _grouped(frames, lambda f: tuple(key.of(f) for key in volume_keys)).values():
+        stack.sort(key=lambda frame: (frame.instance_number, _natural(frame.file.name)))
+        # A missing number is a missing slice, but echoes may take turns at the numbers.
+        gaps = np.diff([frame.instance_number for frame in stack])
+        gaps = gaps // np.gcd.reduce(gaps) if len(gaps) and gaps.all() else np.ones_like(gaps)
+        for frame, index in zip(stack, [0, *np.cumsum(gaps)], strict=True):
+            placed.append(replace(frame, plane=frame.plane.moved(index * frame.step_mm)))
+    return placed
+
+
+def _natural(name: str) -> list[Any]:
+    """Sorts IM2 before IM10."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
 def by_grid(things: list[T], frame_of: Callable[[T], Frame]) -> list[list[T]]:
     """Group by the orientation, pixel size and matrix of a frame; the largest group is first."""
 
     def signature(thing: T) -> tuple[float, ...]:
-        plane = frame_of(thing).plane
+        frame = frame_of(thing)
+        plane, has_position = frame.plane, frame.basis is not Basis.INSTANCE_NUMBER
         steps_mm = (*plane.row_step_mm.tolist(), *plane.column_step_mm.tolist())
-        return *steps_mm, *plane.shape, frame_of(thing).has_geometry
+        return *steps_mm, *plane.shape, frame.is_oriented, has_position
 
     exact = _grouped(things, signature)
     signatures = np.array(list(exact))

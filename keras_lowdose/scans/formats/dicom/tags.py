@@ -68,6 +68,11 @@ class FrameTags:
         return next((value for value in values if value is not None), None)
 
 
+def has_functional_groups(dataset: Dataset) -> bool:
+    kinds = ("PerFrame", "Shared")
+    return any(_items(dataset, f"{kind}FunctionalGroupsSequence") for kind in kinds)
+
+
 def private_value(dataset: Dataset, tag: Private) -> Any:
     """None where the attribute is absent or malformed."""
     present = dataset.keys()

@@ -4,8 +4,9 @@ import numpy as np
 
 from ....core.errors import InputError
 from ....core.types import Array
-from ...geometry import TOLERANCE_MM
+from ...geometry import TOLERANCE_MM, even_step_mm
 from .frames import Frame
+from .placing import Basis
 from .series import DicomSeries
 from .stacks import Stack, by_grid, levels_of
 
@@ -28,8 +29,13 @@ def without_strays(series: DicomSeries) -> tuple[DicomSeries, list[tuple[str, st
 
 
 def check_one_grid(series: DicomSeries) -> None:
-    """Refuse stacks that do not all lie at the same positions."""
+    """Refuse stacks that do not all lie at the same positions, or that could be mirrored."""
     stacks = series.frame_stacks
+    if any(frame.basis is Basis.EITHER_WAY for frame in series.frames):
+        raise InputError(
+            f"{series.name} {Basis.EITHER_WAY.value}. Start from files that keep their private "
+            "tags, or write it as DICOM (OUT a folder)."
+        )
     if series.volumes == len(stacks):
         return
     grids = by_grid(stacks, lambda stack: stack[0])
@@ -47,8 +53,8 @@ def check_one_grid(series: DicomSeries) -> None:
 
 def unevenness(stack: Stack) -> str:
     """Why no single step leads from each slice of a stack to the next."""
-    if not stack[0].has_geometry:
-        return f"has no position or orientation in {stack[0].name}"
+    if not stack[0].is_sized:
+        return f"states no pixel spacing, or no distance between slices, in {stack[0].name}"
     steps_mm, usual_mm = _steps_mm(stack)
     worst = int(np.linalg.norm(steps_mm - usual_mm, axis=1).argmax())
     found, usual = np.linalg.norm([steps_mm[worst], usual_mm], axis=1)
@@ -67,6 +73,15 @@ def oddities(series: DicomSeries) -> list[str]:
     return notes + ([f"{series.name}: {gap}."] if gap else [])
 
 
+def assumptions(series: DicomSeries) -> list[str]:
+    """What a volume made from the series rests on, beyond what its headers state."""
+    bases = dict.fromkeys(frame.basis for frame in series.frames)
+    notes = [f"{series.name} {basis.value}." for basis in bases if basis is not Basis.POSITION]
+    if not all(frame.is_oriented for frame in series.frames):
+        notes.append(f"{series.name} has no orientation, so neither has the result.")
+    return notes
+
+
 def _steps_mm(stack: Stack) -> tuple[Array, Array]:
     """The shift from each slice to the next, and the one of median length."""
     steps_mm = np.diff([frame.plane.origin_mm for frame in stack], axis=0)
@@ -76,7 +91,7 @@ def _steps_mm(stack: Stack) -> tuple[Array, Array]:
 
 def _gap(stack: Stack) -> str | None:
     """Where a stack would be evenly spaced but for some missing slices, says where they are."""
-    if len(stack) < 3 or not stack[0].has_geometry:
+    if len(stack) < 3 or even_step_mm([frame.plane for frame in stack]) is not None:
         return None
     steps_mm, usual_mm = _steps_mm(stack)
     counts = np.rint(steps_mm @ usual_mm / (usual_mm @ usual_mm)).astype(int)
@@ -101,8 +116,6 @@ def _why_stray(frame: Frame, volume: Stack) -> str:
 
 
 def _mismatch(stacks: list[Stack]) -> str:
-    if not stacks[0][0].has_geometry:
-        return "its echoes or parts differ in their number of slices"
     levels = levels_of([frame for stack in stacks for frame in stack])
     longest = max(stacks, key=len)
     for stack in stacks:
