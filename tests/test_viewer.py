@@ -19,6 +19,7 @@ from keras_lowdose import InputError, viewer
 from keras_lowdose.scans.preview import ct_preview
 from keras_lowdose.scans.windows import ct_window_name
 from keras_lowdose.viewer import view
+from keras_lowdose.viewer.scales import other_scales
 
 
 def described(page):
@@ -137,6 +138,15 @@ def test_stored_phase_knows_its_turn_and_finds_its_own_part(data):
     (series,) = described(view(study, phase.values + 3))
     assert series["volumes"][0]["parts"][0]["turn"] == 8192
     assert series["volumes"][0]["parts"][0]["removed"] == [-4.5, 4.5]
+
+
+def test_range_of_removed_phase_is_set_by_tissue_and_not_by_the_background():
+    rng = np.random.default_rng(0)
+    before, after = rng.integers(-4096, 4096, (2, 1, 64, 64)).astype(float)
+    after[:, 16:48, 16:48] = 900
+    before[:, 16:48, 16:48] = 900 + rng.normal(0, 50, (32, 32))
+    (scale,) = other_scales(before, after, "phase")
+    assert scale.removed[1] == pytest.approx(3 * 50, rel=0.15)
 
 
 def test_scan_past_the_limit_keeps_an_even_part_and_says_so(monkeypatch, tmp_path):

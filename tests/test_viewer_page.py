@@ -21,7 +21,7 @@ class Viewer:
     def __init__(self, page):
         self.page = self.inside = page
         self.faults = []
-        page.on("pageerror", self.faults.append)
+        page.on("pageerror", lambda error: self.faults.append(error))
         page.on("console", lambda message: self.faults.append(message.text))
         page.on(
             "request",
@@ -41,6 +41,11 @@ class Viewer:
 
     def press(self, name):
         self.inside.get_by_role("button", name=name, exact=True).click()
+        return self.settle()
+
+    def keys(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
         return self.settle()
 
     def text(self, selector):
@@ -77,19 +82,28 @@ class Viewer:
         colours = np.array(Image.open(io.BytesIO(target.screenshot())).convert("RGB"), int)
         return np.where(np.ptp(colours, axis=2) == 0, colours[..., 0], 0)
 
+    def letters(self, selector):
+        """How many pixels are as bright as text."""
+        picture = Image.open(io.BytesIO(self.settle().page.locator(selector).screenshot()))
+        return np.count_nonzero(np.array(picture.convert("L")) > 150)
+
     def shade_at(self, place):
         return self.grey()[int(place[1]), int(place[0])]
 
 
 @pytest.fixture(scope="module")
 def tab():
+    """Chromium, or the Firefox that the environment variable FIREFOX names."""
     playwright = pytest.importorskip("playwright.sync_api")
-    chromium = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
+    firefox = os.environ.get("FIREFOX")
+    path = shutil.which(firefox or "chromium") or pytest.skip("the browser is not on PATH")
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0
     with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(
-            executable_path=chromium, args=QUIET, chromium_sandbox=not is_root
-        )
+        if firefox:
+            browser = driver.firefox.launch(channel="moz-firefox", executable_path=path)
+        else:
+            options = {"args": QUIET, "chromium_sandbox": not is_root}
+            browser = driver.chromium.launch(executable_path=path, **options)
         yield Viewer(browser.new_page())
         browser.close()
 
@@ -149,8 +163,29 @@ def test_circle_gives_the_mean_and_sd_of_its_pixels(show, ct):
         expected = [values[2][inside].mean(), values[2][inside].std(ddof=1)]
         assert viewer.numbers(f"#{side} .circle") == pytest.approx(expected, abs=0.11)
     assert viewer.numbers("#circle-text")[:2] == pytest.approx([7.9, inside.sum()], abs=0.11)
-    viewer.page.keyboard.press("Escape")
-    assert viewer.text("#before .circle") == ""
+    reading = viewer.text("#before .circle")
+    assert viewer.press("Coronal").text("#before .circle") == ""
+    assert viewer.press("Axial").press("Help").keys("Escape").text("#before .circle") == reading
+    assert viewer.keys("Escape").text("#before .circle") == ""
+
+
+def test_keys_alone_measure_and_pan_and_go_where_they_are_meant(show, ct):
+    paths, before, _ = ct
+    viewer = show(*paths)
+    viewer.page.mouse.move(0, 0)
+    viewer.keys("Shift+ArrowRight", "Shift+ArrowRight", "Shift+ArrowUp", "c", "]")
+    assert viewer.values()[0] == before[2, 31, 38]
+    rows, columns = np.indices((ROWS, COLUMNS))
+    inside = np.hypot(rows - 31, columns - 38) < 1.25 * COLUMNS / 20
+    assert viewer.numbers("#before .circle")[0] == pytest.approx(before[2][inside].mean(), abs=0.06)
+    viewer.keys("c", "+", "Shift+ArrowDown").point(ROWS / 2 - 0.5, COLUMNS / 2 - 0.5)
+    assert viewer.values()[0] == before[2, 32, 38]  # the mark is in the middle of the view
+
+    viewer.page.fill("#width", "500")
+    assert viewer.keys("Enter", "3").page.input_value("#width") == "1800"
+    viewer.page.focus("#strength")
+    assert viewer.keys("ArrowDown").text("#strength-text") == "99%"
+    assert viewer.numbers("#slice-text")[0] == 3
 
 
 def test_windows_wipe_and_zoom_change_what_is_drawn(show):
@@ -159,6 +194,9 @@ def test_windows_wipe_and_zoom_change_what_is_drawn(show):
     tissue, insert = viewer.place(32, 20), viewer.place(44, 46)
     assert viewer.shade_at(tissue) == pytest.approx(255 * (40 + 160) / 400, abs=1)
     assert viewer.numbers("#removed small") == [30]
+    viewer.page.fill("#range", "75")
+    assert viewer.numbers("#removed small") == [75]
+    assert viewer.press("Auto").numbers("#removed small") == [30]
     assert viewer.press("Bone").shade_at(insert) == pytest.approx(255 * (600 + 500) / 1800, abs=1)
     viewer.drag(tissue, (tissue[0] + 200, tissue[1]))
     assert float(viewer.page.input_value("#width")) == pytest.approx(3600, abs=20)
@@ -168,6 +206,11 @@ def test_windows_wipe_and_zoom_change_what_is_drawn(show):
     assert viewer.shade_at(tissue) == pytest.approx(255 * 40 / 80, abs=1)
     viewer.drag(middle, (tissue[0] - 30, middle[1]))
     assert viewer.shade_at(tissue) == pytest.approx(255 * 20 / 80, abs=1)
+
+    caption = viewer.page.locator("#after b")
+    letters = viewer.letters("#after b")
+    viewer.drag((tissue[0] - 30, middle[1]), (caption.bounding_box()["x"] + 30, middle[1]))
+    assert viewer.letters("#after b") > 0.9 * letters
 
     viewer.press("Zoom in").point(32 + 1.5 * 6.5 - 0.5, 36 + 1.5 * 10.5 - 0.5)
     assert viewer.numbers("#pointer-text") == [1, 39, 47]
@@ -192,13 +235,19 @@ def test_complex_volumes_show_each_part_and_keep_tiny_values(show, tmp_path):
     rng = np.random.default_rng(0)
     before, after = 1e-5 * (3 + rng.normal(size=(2, 2, 3, ROWS, COLUMNS, 2)) @ [1, 1j])
     before[1, 1, 9, 40], after[1, 1, 9, 40] = 3e-5 * np.exp([3j, -3j])
+    before[1, 1, 40:60, :30] = 3e-5 * np.exp(1j * rng.normal(3.1, 0.25, (20, 30)))
     for name, values in {"before.nii": before, "after.nii": after}.items():
         nibabel.save(axial_image(values, np.complex64), tmp_path / name)
     viewer = show(tmp_path / "before.nii", tmp_path / "after.nii")
     viewer.page.keyboard.press("ArrowRight")
     sizes = np.abs([before[1, 1, 30, 20], after[1, 1, 30, 20]])
     assert viewer.point(30, 20).values() == pytest.approx([*sizes, -np.diff(sizes)[0]], abs=3e-9)
+    assert re.fullmatch(r"\d\.?\d*e-5", viewer.page.input_value("#width"))
+    viewer.page.focus("#part")
     viewer.page.select_option("#part", label="Phase")
+    viewer.keys("ArrowLeft", "ArrowRight").press("Circle")
+    viewer.drag(viewer.place(50, 15), viewer.place(50, 23.25))
+    assert viewer.numbers("#before .circle") == pytest.approx([3.1, 0.25], abs=0.04)
     assert viewer.point(9, 40).values() == pytest.approx([3, -3, 6 - 2 * np.pi], abs=1e-3)
 
 

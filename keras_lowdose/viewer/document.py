@@ -25,7 +25,7 @@ from .selection import Selection
 _STYLES = ("controls.css", "stage.css")
 _SCRIPTS = (
     *("volume.js", "cut.js", "measures.js", "state.js", "panel.js"),
-    *("gestures.js", "controls.js", "readouts.js", "main.js"),
+    *("gestures.js", "controls.js", "keys.js", "readouts.js", "main.js"),
 )
 _SAMPLE_PLACES = (0.3, 0.5, 0.7)
 """Where along a stack the slices lie from which its windows are chosen."""

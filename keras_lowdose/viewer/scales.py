@@ -5,10 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 
 from ..core.errors import InputError
 from ..core.types import Array, Volume
-from ..scans.mr.phase_units import PhaseScale
+from ..scans.mr.phase_units import PhaseScale, masked_phase
 from ..scans.windows import (
     CT_WINDOWS_HU,
     Window,
@@ -22,6 +23,8 @@ _CT_STEP_HU = 0.1
 _DIGITS = 5
 _TISSUE_SHARE = 0.1
 """Of the brightest MR values: what is darker is taken for background."""
+_LEAST_COHERENCE = 0.8
+"""Nine random phases hardly ever reach it, and tissue does from an SNR of about 2."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ def other_scales(before: Volume, after: Volume, part: str) -> list[Scale]:
         with suppress(InputError):  # a phase of unknown unit does not wrap, so is like any image
             stored = PhaseScale.of(before, np.ones_like(before), part)
             span = stored.lowest, stored.lowest + stored.turn
-            return [_phase_scale(before, after, before != after, span, "")]
+            return [_phase_scale(before, after, _coherent(before, stored), span, "")]
     return [_linear_scale(part.capitalize(), before, after, tissue)]
 
 
@@ -69,6 +72,13 @@ def _phase_scale(before: Volume, after: Volume, tissue: Array, span: Window, uni
     turn = span[1] - span[0]
     removed = (before - after + turn / 2) % turn - turn / 2
     return Scale("Phase", unit, _step_for(span), span, removed_window(removed, tissue), turn)
+
+
+def _coherent(phase: Volume, stored: PhaseScale) -> Array:
+    """Tissue, where no magnitude shows it: neighbours agree there, yet are not a constant mask."""
+    unit = np.nan_to_num(stored.to_unit(phase))
+    agreement = np.abs(ndimage.uniform_filter(unit, 3, axes=(-2, -1)))
+    return (agreement > _LEAST_COHERENCE) & ~masked_phase(phase)
 
 
 def _step_for(window: Window) -> float:

@@ -1,4 +1,4 @@
-// The buttons, sliders and keys: from them to the state, and back.
+// The buttons, menus and sliders: from them to the state, and back.
 
 const byId = (id) => document.getElementById(id);
 const AUTO = "Auto";
@@ -20,40 +20,12 @@ function listenToControls(state, on) {
   for (const id of ["level", "width"]) {
     onNumber(id, () => state.setWindow(byId("level").valueAsNumber, byId("width").valueAsNumber));
   }
+  onNumber("range", (reach) => reach > 0 && (state.removedWindow = [-reach, reach]));
   on(byId("show-removed"), "click", () => (state.showRemoved = !state.showRemoved));
   on(byId("pixels"), "click", () => (state.pixels = !state.pixels));
   on(byId("zoom-in"), "click", () => state.zoomBy(1.5));
   on(byId("zoom-out"), "click", () => state.zoomBy(1 / 1.5));
   on(byId("zoom-fit"), "click", () => state.fit());
-}
-
-function listenToKeys(state, on) {
-  const preset = (place) => () => state.usePreset(Object.keys(state.series.presets)[place]);
-  const actions = {
-    ArrowUp: () => state.index++,
-    ArrowDown: () => state.index--,
-    PageUp: () => (state.index += 10),
-    PageDown: () => (state.index -= 10),
-    ArrowRight: () => state.openVolume(state.volumeIndex + 1),
-    ArrowLeft: () => state.openVolume(state.volumeIndex - 1),
-    Escape: () => (state.circle = null),
-    w: () => (state.layout = state.layout === "wipe" ? "side" : "wipe"),
-    "+": () => state.zoomBy(1.5),
-    "-": () => state.zoomBy(1 / 1.5),
-    0: () => state.fit(),
-    1: preset(0),
-    2: preset(1),
-    3: preset(2),
-    4: preset(3),
-  };
-  on(document, "keydown", (event) => {
-    const { key, target } = event;
-    const movesSlider = target.type === "range" && ["ArrowLeft", "ArrowRight"].includes(key);
-    const isTaken = movesSlider || target.matches("select, [type=number]");
-    if (isTaken || event.ctrlKey || event.metaKey || event.altKey || !actions[key]) return;
-    if (key !== "Escape") event.preventDefault();
-    actions[key]();
-  });
 }
 
 function showControls(state) {
@@ -65,7 +37,7 @@ function showControls(state) {
   showMenu("which", state.allSeries.map((one) => one.title), state.allSeries.indexOf(series));
   showMenu("part", volume.parts.map((part) => part.name), state.partIndex);
   offerButtons("cuts", series.cuts.map((one) => one.name));
-  offerButtons("presets", presets.length ? presets.map(([name]) => name) : [AUTO]);
+  offerButtons("presets", [...presets.map(([name]) => name), AUTO]);
   press("cuts", cut.name);
   press("presets", preset ?? (state.window ? null : AUTO));
   press("layouts", state.layout);
@@ -77,9 +49,10 @@ function showControls(state) {
   Object.assign(byId("volume"), { max: series.volumes.length - 1, value: state.volumeIndex });
   byId("volume-row").hidden = series.volume_count === 1;
   byId("strength").value = Math.round(100 * state.strength);
-  for (const [id, value] of [["level", (low + high) / 2], ["width", high - low]]) {
+  const fields = { level: (low + high) / 2, width: high - low, range: state.windowOf("removed")[1] };
+  for (const [id, value] of Object.entries(fields)) {
     const isTyped = document.activeElement === byId(id);
-    if (!isTyped) byId(id).value = series.is_ct ? Math.round(value) : +value.toPrecision(3);
+    if (!isTyped) byId(id).value = series.is_ct && id !== "range" ? Math.round(value) : brief(value);
   }
 }
 

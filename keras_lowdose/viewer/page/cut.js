@@ -54,6 +54,13 @@ class Cut {
     return pixel.includes(-1) ? null : pixel;
   }
 
+  /** The point at the centre of a voxel, as this cut sees it. */
+  pointOf(voxel) {
+    const [row, column] = this.axes.map((axis) => voxel[axis]);
+    const { x, y } = this.toPoint.transformPoint({ x: this.columns.centres[column], y: this.rows.centres[row] });
+    return { x, y };
+  }
+
   /** [slice, row, column] of a pixel in the cut through `voxel`. */
   voxelOf(pixel, voxel) {
     return voxel.map((index, axis) => pixel[this.axes.indexOf(axis)] ?? index);

@@ -15,19 +15,24 @@ function combine(first, second, rule) {
   return result;
 }
 
+/** The angle that equals `value` and lies within half a `turn` of `middle`. */
+const wrap = (value, turn, middle = 0) => value - turn * Math.round((value - middle) / turn);
+
+const middleOf = (part) => (part.window[0] + part.window[1]) / 2;
+
 /** A phase, whose `turn` is not 0, differs by the shorter way round. */
 function subtract(before, after, turn) {
-  if (turn) return combine(before, after, (b, a) => b - a - turn * Math.round((b - a) / turn));
+  if (turn) return combine(before, after, (b, a) => wrap(b - a, turn));
   const result = new Float32Array(before.length);
   for (let at = 0; at < result.length; at++) result[at] = before[at] - after[at];
   return result;
 }
 
-function blend(before, after, strength, turn) {
+function blend(before, after, strength, phase = null) {
   if (strength === 1) return after;
-  const result = subtract(before, after, turn);
+  const result = subtract(before, after, phase?.turn);
   for (let at = 0; at < result.length; at++) result[at] = before[at] - strength * result[at];
-  return result;
+  return phase && strength ? result.map((value) => wrap(value, phase.turn, middleOf(phase))) : result;
 }
 
 /** The image of each side. Complex values are blended before their part is taken. */
@@ -35,19 +40,29 @@ function sidesOf(images, part, strength) {
   let [before, after, beforeImaginary, afterImaginary] = images;
   if (beforeImaginary) {
     const take = COMPLEX_PARTS[part.name];
-    const imaginary = blend(beforeImaginary, afterImaginary, strength, 0);
-    after = combine(blend(before, after, strength, 0), imaginary, take);
+    const imaginary = blend(beforeImaginary, afterImaginary, strength);
+    after = combine(blend(before, after, strength), imaginary, take);
     before = combine(before, beforeImaginary, take);
   } else {
-    after = blend(before, after, strength, part.turn);
+    after = blend(before, after, strength, part.turn ? part : null);
   }
   return { before, after, removed: subtract(before, after, part.turn) };
 }
 
-/** The mean and sample SD of the pixels at `offsets` that have a value. */
-function statistics(values, offsets) {
-  const inside = offsets.map((at) => values[at]).filter(Number.isFinite);
-  const mean = inside.reduce((sum, value) => sum + value, 0) / inside.length;
-  const squares = inside.reduce((sum, value) => sum + (value - mean) ** 2, 0);
-  return { count: inside.length, mean, sd: Math.sqrt(squares / (inside.length - 1)) };
+const sumOf = (values, term) => values.reduce((sum, value) => sum + term(value), 0);
+
+/**
+ * The mean and sample SD of the pixels at `offsets` that have a value.
+ * A phase is unwrapped around its mean direction, and its mean is given within half a turn of `middle`.
+ */
+function statistics(values, offsets, turn, middle) {
+  let inside = offsets.map((at) => values[at]).filter(Number.isFinite);
+  if (turn) {
+    const radians = (2 * Math.PI) / turn;
+    const [y, x] = [Math.sin, Math.cos].map((side) => sumOf(inside, (value) => side(value * radians)));
+    inside = inside.map((value) => wrap(value, turn, Math.atan2(y, x) / radians));
+  }
+  const mean = sumOf(inside, (value) => value) / inside.length;
+  const sd = Math.sqrt(sumOf(inside, (value) => (value - mean) ** 2) / (inside.length - 1));
+  return { count: inside.length, mean: turn ? wrap(mean, turn, middle) : mean, sd };
 }

@@ -62,9 +62,15 @@ class Panel {
     this.picture.getContext("2d").putImageData(this.image, 0, 0);
   }
 
-  #mark({ circle, pointer }, toScreen) {
+  #mark({ circle, pointer, mark }, toScreen) {
+    if (mark && !(circle && apart(circle, mark) < circle.radius)) this.#cross(toScreen.transformPoint(mark));
     if (circle) this.#ring(toScreen.transformPoint(circle), circle.radius * toScreen.a, MARK_COLOUR);
     if (pointer && pointer.side !== this.side) this.#ring(toScreen.transformPoint(pointer), 4, GUIDE_COLOUR);
+  }
+
+  /** Open in the middle, so that it hides nothing of what it points at. */
+  #cross({ x, y }) {
+    this.#stroke(new Path2D(`M${x - 16} ${y} h10 m12 0 h10 M${x} ${y - 16} v10 m0 12 v10`), MARK_COLOUR);
   }
 
   #ring({ x, y }, radius, colour) {

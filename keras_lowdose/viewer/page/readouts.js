@@ -14,10 +14,18 @@ function format(value, step) {
   return text.replace(/^-/, "−");
 }
 
+/** Three digits, short enough for a field at any scale. */
+function brief(value) {
+  const rounded = Number(value.toPrecision(3));
+  const isPlain = rounded === 0 || (Math.abs(rounded) >= 0.01 && Math.abs(rounded) < 1e6);
+  return isPlain ? String(rounded) : rounded.toExponential();
+}
+
 function showReadouts(state, panels, sides) {
   const { cut, part, circle, pointer } = state;
   const withUnit = (text) => `${text} ${part.unit}`.trim();
-  const pixel = pointer && cut.pixelAt(pointer);
+  const place = pointer ?? state.mark;
+  const pixel = place && cut.pixelAt(place);
   const offsets = circle && cut.offsetsIn(circle);
   const inCircle = {};
 
@@ -26,15 +34,16 @@ function showReadouts(state, panels, sides) {
     const step = Number.isInteger(value) ? Math.max(part.step, 1) : part.step;
     write(figure.querySelector(".value"), pixel ? withUnit(format(value, step)) : "");
 
-    const { count, mean, sd } = (inCircle[side] = statistics(sides[side], offsets ?? []));
-    const summary = `mean ${format(mean, part.step)} · SD ${format(sd, part.step)}`;
+    const middle = side === "removed" ? 0 : middleOf(part);
+    const { count, mean, sd } = (inCircle[side] = statistics(sides[side], offsets ?? [], part.turn, middle));
+    const fine = sd > part.step / 100 ? Math.min(part.step, 10 ** Math.floor(Math.log10(sd) - 1)) : part.step;
+    const summary = `mean ${format(mean, fine)} · SD ${format(sd, fine)}`;
     write(figure.querySelector(".circle"), count > 1 ? withUnit(summary) : "");
   }
 
   const percent = Math.round(100 * state.strength);
-  const reach = Number(state.windowOf("removed")[1].toPrecision(2));
   write(document.querySelector("#after small"), percent < 100 ? `at ${percent}%` : "");
-  write(document.querySelector("#removed small"), withUnit(`±${reach < 1e-3 ? reach.toExponential() : reach}`));
+  write(document.querySelector("#removed small"), withUnit(`±${brief(state.windowOf("removed")[1])}`));
   write(byId("strength-text"), `${percent}%`);
   write(byId("volume-text"), `${state.volume.number} of ${state.series.volume_count}`);
   write(byId("slice-text"), describeSlice(state));

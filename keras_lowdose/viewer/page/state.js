@@ -1,6 +1,8 @@
 // What is being looked at, and the ways in which it can change.
 
 const MOST_ZOOM = 40;
+/** So many presses of a key take the mark across what is on view. */
+const STEPS_ACROSS = 100;
 
 class State {
   layout = innerWidth < 700 ? "wipe" : "side";
@@ -11,6 +13,8 @@ class State {
   strength = 1;
   /** The point under the pointer, with the side that it is on. */
   pointer = null;
+  /** Each cut keeps its own. */
+  #circles = new Map();
 
   constructor(descriptions) {
     this.allSeries = descriptions.map((series) => ({
@@ -38,6 +42,19 @@ class State {
     this.voxel[this.cut.through] = clamp(index, 0, this.series.shape[this.cut.through] - 1);
   }
 
+  get circle() {
+    return this.#circles.get(this.cut) ?? null;
+  }
+
+  set circle(circle) {
+    this.#circles.set(this.cut, circle);
+  }
+
+  /** The point that every cut passes through, once the user has chosen one. */
+  get mark() {
+    return this.isMarked ? this.cut.pointOf(this.voxel) : null;
+  }
+
   /** Until the user sets a window, each volume has the one that suits it. */
   windowOf(side) {
     return side === "removed" ? this.removedWindow ?? this.part.removed : this.window ?? this.part.window;
@@ -48,6 +65,7 @@ class State {
     this.volumeIndex = 0;
     /** [slice, row, column] that every cut passes through. */
     this.voxel = this.series.shape.map((count) => count >> 1);
+    this.isMarked = false;
     this.openPart(0);
     this.openCut(this.series.cuts.find((cut) => cut.through === 0));
   }
@@ -64,14 +82,14 @@ class State {
   openCut(cut) {
     if (cut === this.cut) return;
     this.cut = cut;
-    this.circle = this.pointer = null;
+    this.pointer = null;
     this.fit();
   }
 
-  /** A preset, or with none, the windows that suit the volume. */
+  /** A preset, or with none, the window that suits the volume. Removed gets its own range back. */
   usePreset(name) {
     this.window = this.series.presets[name] ?? null;
-    if (!this.window) this.removedWindow = null;
+    this.removedWindow = null;
   }
 
   setWindow(level, width) {
@@ -80,7 +98,36 @@ class State {
 
   passThrough(point) {
     const pixel = this.cut.pixelAt(point);
-    if (pixel) this.voxel = this.cut.voxelOf(pixel, this.voxel);
+    if (pixel) Object.assign(this, { voxel: this.cut.voxelOf(pixel, this.voxel), isMarked: true });
+  }
+
+  /** The circle goes first, and then the mark. */
+  unmark() {
+    if (this.circle) this.circle = null;
+    else this.isMarked = false;
+  }
+
+  /** One step right or down on the screen, and at least one voxel. The circle and the view follow. */
+  moveMark(right, down) {
+    const { cut, voxel } = this;
+    const heading = cut.toPoint.inverse().transformPoint({ x: right, y: down });
+    const isAlongRow = Math.abs(heading.x) > Math.abs(heading.y);
+    const axis = cut.axes[isAlongRow ? 1 : 0];
+    const count = this.series.shape[axis];
+    const step = Math.sign(isAlongRow ? heading.x : heading.y) * Math.ceil(count / this.zoom / STEPS_ACROSS);
+    voxel[axis] = clamp(voxel[axis] + step, 0, count - 1);
+    Object.assign(this, { isMarked: true, pointer: null });
+    if (this.circle) this.circle = { ...this.circle, ...this.mark };
+    if (this.zoom > 1) this.centre = this.mark;
+  }
+
+  toggleCircle() {
+    this.isMarked = true;
+    this.circle = this.circle ? null : { ...this.mark, radius: this.cut.extent.x / this.zoom / 20 };
+  }
+
+  resizeCircle(factor) {
+    if (this.circle) this.circle = { ...this.circle, radius: this.circle.radius * factor };
   }
 
   fit() {
