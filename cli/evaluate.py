@@ -60,6 +60,7 @@ def command(
             progress=progress,
         )
     show(*evaluation.tables())
+    say(evaluation.findings()[0])
     for path in filter(None, (json, report)):
         say(f"Wrote {path}")
 

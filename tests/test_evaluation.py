@@ -13,6 +13,7 @@ import keras_lowdose
 from keras_lowdose.evaluation import baselines, physics
 from keras_lowdose.evaluation.metrics import psnr_db, ssim, window_psnr_db
 from keras_lowdose.evaluation.probes import Layout, Probes
+from keras_lowdose.evaluation.results import ranking
 from keras_lowdose.evaluation.wnnm import wnnm
 from keras_lowdose.models.folder import SHIPPED
 
@@ -77,6 +78,7 @@ def test_ttf50_of_a_gaussian_blur(blurred):
 def test_noise_power_of_white_and_blurred_noise(blurred):
     before, after = blurred
     np.testing.assert_allclose(before["nps"]["hu2_mm2"], 20**2 * PIXEL_MM**2, rtol=0.1)
+    assert before["nps"]["per_mm"][0] >= 1 / (32 * PIXEL_MM)  # one cycle in a block
     assert before["nps_mean_per_mm"] == pytest.approx(0.25 / PIXEL_MM, rel=0.03)
     expected = 1 / (2 * np.pi**1.5 * BLUR_MM)
     assert after["nps_mean_per_mm"] == pytest.approx(expected, rel=0.1)
@@ -132,6 +134,9 @@ def test_report_keeps_names_as_text_and_identifies_nobody(lowdose, tmp_path):
     run = lowdose("evaluate", "--low", tmp_path / "low", "--full", tmp_path / "full", *options)
     page = (tmp_path / "r.html").read_text()
     assert name in run.out
+    _, ours = (r for r in json.loads((tmp_path / "r.json").read_text())["rows"] if r["headline"])
+    verdict = f"comes closer to the full dose, with a PSNR of {ours['psnr_db']:.2f} dB"
+    assert verdict in run.out and verdict in page
     assert "<script" not in page and "&lt;script&gt;" in page
     assert "Coronal" in page and "Sagittal" in page
     assert page.count('src="') == page.count('src="data:image/png') == 18
@@ -247,3 +252,9 @@ def test_nibabel_images_score_as_their_arrays_do():
         for scans in (arrays, map(axial_image, arrays))
     )
     assert of_images.per_slice == of_arrays.per_slice
+
+
+def test_first_sentence_names_the_best_method_and_those_that_do_harm():
+    text = ranking({"a": 39.0, "b": 44.0, "c": 41.0}, 40.0, "it")
+    assert text.startswith("b comes closest") and text.endswith("than the input: a.")
+    assert ranking({"a": 39.0}, 40.0, "it").startswith("No method gets closer")

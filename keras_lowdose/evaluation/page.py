@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,13 @@ from matplotlib.figure import Figure
 
 from .. import __version__
 from ..core.staging import STAMP
+
+FREQUENCY_LABEL = "Spatial frequency (cycles/mm)"
+POWER_LABEL = "Noise power (HU² mm²)"
+SPECTRUM_CAPTION = (
+    "Coarse blotches are on the left and fine grain on the right. Each curve starts at the lowest "
+    "frequency that was measured."
+)
 
 
 def fill(template: str, **values: Any) -> str:
@@ -26,13 +34,22 @@ def png_uri(save: Callable[..., object]) -> str:
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def new_figure() -> Figure:
-    return Figure(figsize=(12, 3.8), layout="constrained")
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    uri: str
+    caption: str
+    """How to read it."""
+
+
+def new_figure(rows: int = 1) -> Figure:
+    """Narrow enough that its type can be read on A4."""
+    return Figure(figsize=(9.5, 1.2 + 2.4 * rows), dpi=125, layout="constrained")
 
 
 def with_legend(figure: Figure) -> str:
-    """The figure as a URI, with the first plot's lines named beside it."""
-    lines = figure.axes[0].lines
-    labels = [str(line.get_label()) for line in lines]
-    figure.legend(lines, labels, loc="outside right upper", frameon=False, fontsize="small")
+    """The figure as a URI, with the first plot's lines and bands named under it."""
+    drawn = [*figure.axes[0].lines, *figure.axes[0].collections]
+    labels = [str(one.get_label()) for one in drawn]
+    figure.legend(drawn, labels, loc="outside lower center", ncols=3, frameon=False)
     return png_uri(figure.savefig)

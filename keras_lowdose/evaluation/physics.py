@@ -115,9 +115,9 @@ def noise_spectra(noise: Array, tissue: Array, spacing_mm: Spacing) -> Array:
 
 
 def block_spectra(blocks: Array, spacing_mm: Spacing) -> Array:
-    """[block, frequency]: power in HU² mm² at `FREQUENCIES`, and NaN above the Nyquist limit."""
+    """[block, frequency]: power in HU² mm² at `FREQUENCIES`, and NaN where none is measured."""
     centres, rings = ring_power(blocks, spacing_mm)
-    spectra = [np.interp(FREQUENCIES, centres, ring, right=np.nan) for ring in rings]
+    spectra = [np.interp(FREQUENCIES, centres, ring, np.nan, np.nan) for ring in rings]
     return np.reshape(spectra, (-1, len(FREQUENCIES)))
 
 
@@ -134,5 +134,9 @@ class Spectrum(Result):
 
 
 def mean_frequency(spectrum: Array) -> float | None:
-    total = np.nansum(spectrum)
-    return float(np.nansum(FREQUENCIES * spectrum) / total) if total > 0 else None
+    """From zero up. Below the lowest frequency that was measured, the power counts as level."""
+    known = np.isfinite(spectrum)
+    if not spectrum[known].any():
+        return None
+    power = np.interp(FREQUENCIES, FREQUENCIES[known], spectrum[known], right=0)
+    return float(np.average(FREQUENCIES, weights=power))

@@ -7,7 +7,16 @@ from matplotlib.ticker import MaxNLocator
 
 from ..scans.hounsfield import SOFT_TISSUE_WINDOW_HU
 from ..scans.preview import grey
-from .page import fill, new_figure, png_uri, with_legend
+from .page import (
+    FREQUENCY_LABEL,
+    POWER_LABEL,
+    SPECTRUM_CAPTION,
+    Plot,
+    fill,
+    new_figure,
+    png_uri,
+    with_legend,
+)
 from .pictures import Pictures, View
 from .results import Evaluation, Row
 
@@ -20,12 +29,15 @@ def render(evaluation: Evaluation, pictures: Pictures) -> str:
         plots = [_against_stages(evaluation.rows), _spectra(evaluation.rows)]
     return fill(
         "report.html.jinja",
+        modality="CT",
+        findings=evaluation.findings(),
         tables=evaluation.tables(with_paths=False),
         plots=plots,
         method=pictures.method,
         views=[_view(view) for view in pictures.views()],
-        window=SOFT_TISSUE_WINDOW_HU,
-        difference_window=_DIFFERENCE_WINDOW_HU,
+        windows="Shown from {:g} to {:g} HU; differences from {:g} to {:g} HU.".format(
+            *SOFT_TISSUE_WINDOW_HU, *_DIFFERENCE_WINDOW_HU
+        ),
     )
 
 
@@ -42,7 +54,7 @@ def _view(view: View) -> dict[str, Any]:
     }
 
 
-def _against_stages(rows: list[Row]) -> tuple[str, str]:
+def _against_stages(rows: list[Row]) -> Plot:
     figure = new_figure()
     curves: dict[str, list[Row]] = {}
     for row in rows[1:]:
@@ -50,7 +62,7 @@ def _against_stages(rows: list[Row]) -> tuple[str, str]:
         if row.model or row.headline:
             curves.setdefault(row.model + blended if row.model else row.method, []).append(row)
     for axes, key, label in zip(
-        figure.subplots(1, 2), ("psnr_db", "ssim"), ("PSNR, dB", "SSIM"), strict=True
+        figure.subplots(1, 2), ("psnr_db", "ssim"), ("PSNR (dB)", "SSIM"), strict=True
     ):
         colour = -1
         for name, curve in curves.items():
@@ -66,16 +78,18 @@ def _against_stages(rows: list[Row]) -> tuple[str, str]:
                 axes.plot(stages, [row[key] for row in [rows[0], *curve]], marker="o", **style)
             else:
                 axes.axhline(curve[0][key], linewidth=1, **style)
-        axes.set(xlabel="stages (0 is the low-dose input)", ylabel=label)
+        axes.set(xlabel="Stages (0 is the low-dose input)", ylabel=label)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return "PSNR and SSIM against stage count", with_legend(figure)
+    caption = "Higher is closer to the full dose. A method without stages is a level line."
+    return Plot("PSNR and SSIM against stage count", with_legend(figure), caption)
 
 
-def _spectra(rows: list[Row]) -> tuple[str, str]:
+def _spectra(rows: list[Row]) -> Plot:
     figure = new_figure()
     axes = figure.subplots()
     for row in rows:
         if row.headline:
             axes.plot(row.nps.per_mm, row.nps.hu2_mm2, label=row.method)
-    axes.set(xlabel="cycles per mm", ylabel="HU² mm²")
-    return "Noise power spectrum of the difference from full dose", with_legend(figure)
+    axes.set(xlabel=FREQUENCY_LABEL, ylabel=POWER_LABEL, xlim=(0, None), ylim=(0, None))
+    title = "Noise power spectrum of the difference from full dose"
+    return Plot(title, with_legend(figure), f"Lower is better. {SPECTRUM_CAPTION}")

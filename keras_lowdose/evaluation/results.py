@@ -1,6 +1,6 @@
 """What an evaluation returns, and its tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..core.results import Result
@@ -98,12 +98,32 @@ class Evaluation(Result):
             ),
             Table(
                 "Contrast kept by inserted discs, %",
-                "Columns are diameter in mm / contrast in HU; the mean is over the whole disc.",
+                "Columns are the disc's diameter in mm / its contrast in HU. 100 is no loss.",
                 ["method", *(f"{size}/{hu}" for size, hu in DISCS)],
                 [_contrasts(row) for row in self.rows if row.contrast_kept],
             ),
         ]
         return [table for table in tables if table.body]
+
+    def findings(self) -> list[str]:
+        """What came out, in sentences: first which method is best, and then each one's figures."""
+        noisy, *methods = (row for row in self.rows if row.headline)
+        psnr_db = {row.method: row.psnr_db for row in methods}
+        return [
+            ranking(psnr_db, noisy.psnr_db, "the full dose"),
+            *(self._finding(row, noisy) for row in methods),
+        ]
+
+    def _finding(self, row: Row, noisy: Row) -> str:
+        text = f"{row.method}: the error goes from {noisy.rmse_hu:.1f} to {row.rmse_hu:.1f} HU"
+        if row.noise_hu is not None:
+            text += (
+                f", and the noise from {noisy.noise_hu:.1f} to {row.noise_hu:.1f} HU, where the "
+                f"full dose has {self.full_dose_noise_hu:.1f}"
+            )
+        if shares := [disc.share for disc in row.contrast_kept]:
+            text += f". Faint discs keep {min(shares):.0%} to {max(shares):.0%} of their contrast"
+        return f"{text}."
 
     def _scan_table(self, rows: Sequence[Row], with_paths: bool) -> Table:
         """Empty for a single scan."""
@@ -116,8 +136,23 @@ class Evaluation(Result):
             ]
             for scan, *scores in zip(self.scans, *(row.per_scan for row in rows), strict=True)
         ]
-        header = ["scan", "slices", "mm", *(row.method for row in rows)]
+        header = ["scan", "slices", "mm thick", *(row.method for row in rows)]
         return Table("PSNR dB / SSIM of each scan", "", header, body if body[1:] else [])
+
+
+def ranking(psnr_db: Mapping[str, float], input_db: float, reference: str) -> str:
+    """Which of the methods comes closest to the `reference`, and which do harm."""
+    if not psnr_db:
+        return f"The input has a PSNR of {input_db:.2f} dB against {reference}."
+    best = max(psnr_db, key=psnr_db.__getitem__)
+    figures = f"a PSNR of {psnr_db[best]:.2f} dB, where the input has {input_db:.2f}"
+    if psnr_db[best] <= input_db:
+        return f"No method gets closer to {reference} than the input. {best} has {figures}."
+    place = "closest" if len(psnr_db) > 1 else "closer"
+    text = f"{best} comes {place} to {reference}, with {figures}."
+    if worse := [name for name, db in psnr_db.items() if db < input_db]:
+        text += f" Further from it than the input: {'; '.join(worse)}."
+    return text
 
 
 def number(value: float | None, form: str) -> str:

@@ -125,7 +125,8 @@ class Study(Result):
 
         edges = [f"TTF50 at {ttf.contrast_hu:g} HU" for ttf in self.rows[0].ttf]
         return Table(
-            f"{self.model}, blend {self.blend:g}, {self.slices} slice(s), {self.scans} scan(s)",
+            f"Noise and sharpness: {self.model}, blend {self.blend:g}, {self.slices} slice(s), "
+            f"{self.scans} scan(s)",
             "Noise is read in flat tissue: in the image, with some anatomy, and between "
             "simulated twins. NPS is the image's mean frequency, in cycles/mm like TTF50.",
             ["", "noise HU", "of twins", "NPS", *edges],
@@ -151,7 +152,7 @@ class Study(Result):
             [row.name, *(f"{100 * lesion.contrast_kept:.0f}" for lesion in row.lesions)]
             for row in self.rows[1::2]
         ]
-        return Table("Contrast kept, %", "", ["", *names], body)
+        return Table("Contrast that the lesions keep, %", "", ["", *names], body)
 
     def lesion_table(
         self, title: str, note: str, tissue: str, figure: Callable[[Lesion], Estimate | None]

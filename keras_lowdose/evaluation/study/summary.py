@@ -99,7 +99,7 @@ def rows_of(trials: Sequence[Trial], usable: Sequence[Tissue]) -> list[Row]:
 
 
 def _noise(of_trials: Sequence[Blocks]) -> tuple[float, Array]:
-    """The median SD, and the mean spectrum: NaN above the coarsest scan's Nyquist frequency."""
+    """The median SD, and the mean spectrum: NaN at frequencies that a scan does not reach."""
     sd_hu = np.concatenate([blocks.sd_hu for blocks in of_trials])
     power_sum = np.sum([blocks.power_sum for blocks in of_trials], axis=0)
     return float(np.median(sd_hu)), power_sum / len(sd_hu)

@@ -31,16 +31,25 @@ def judge(rows: Sequence[Row]) -> Verdict:
             text += " So does the scan without denoising."
         return Verdict("dose", dose, text, reasons)
     if all(map(_fails, lowered)):
-        text = "None. At no lower dose tried does the denoised scan detect as well as the original."
+        text = (
+            "None of the lower doses is as good as the original: at each one tried, some lesions "
+            "are harder to detect, even after denoising."
+        )
         return Verdict("none", None, text, reasons)
-    text = "Cannot tell. No lower dose is shown to detect as well as the original. Add slices."
+    text = (
+        "Cannot tell whether the dose can be lowered: no lower dose is shown to be as good as the "
+        "original, and not all are shown to be worse. Add slices."
+    )
     return Verdict("cannot tell", None, text, reasons)
 
 
 def _ratios(row: Row) -> list[tuple[Estimate, str]]:
     """Each d' over the original's, with the name of its lesion and observer."""
     return [
-        (lesion[key].over_original, f"{lesion.diameter_mm:g} mm in {lesion.tissue}, {observer}")
+        (
+            lesion[key].over_original,
+            f"a lesion of {lesion.diameter_mm:g} mm in {lesion.tissue} ({observer} observer)",
+        )
         for lesion in row.lesions
         for key, observer in OBSERVERS.items()
     ]
@@ -57,15 +66,16 @@ def _fails(row: Row) -> bool:
 def _own_dose(row: Row) -> str:
     ratios = [ratio.value for ratio, _ in _ratios(row)]
     return (
-        f"At the scan's own dose, denoising leaves d' at {min(ratios):.2f} to {max(ratios):.2f} "
-        "times the original's, by lesion and observer."
+        f"At the scan's own dose, denoising leaves the detectability index d' at "
+        f"{min(ratios):.2f} to {max(ratios):.2f} times the original's, by lesion and observer."
     )
 
 
 def _lower_dose(row: Row, original: Row) -> str:
     standing = "as good" if _passes(row) else "worse" if _fails(row) else "undecided"
     worst, task = min(_ratios(row), key=lambda pair: pair[0].high if _fails(row) else pair[0].low)
-    text = f"At {percent(row.dose)}: {standing}. d' is {worst} times the original's for {task}"
+    text = f"At {percent(row.dose)} of the dose: {standing}. "
+    text += f"d' is {worst} times the original's for {task}"
     if _fails(row) and row.noise_hu < original.noise_hu:
         text += (
             f", though the image is quieter ({row.noise_hu:.1f} HU, from {original.noise_hu:.1f})"
