@@ -40,35 +40,27 @@ class ItkSeries(VolumeFile):
         reader = self._reader()
         try:
             reader.ReadImageInformation()
-            sample = sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID()))
+            shape, dtype = shape_and_type(reader, reader.GetNumberOfComponents())
         except RuntimeError as error:
             raise InputError(f"{self.path} cannot be read ({_cause(error)}).") from error
         if "color" in text.fields.get("kinds", "").lower():
             raise InputError(f"{self.name} holds colour data, not a scan.")
-        self.size: tuple[int, ...] = reader.GetSize()
-        self.is_vector = sample.ndim > 2
-        shape = self.size
-        if self.is_vector:
-            shape = (*(*shape, 1)[: max(len(shape), 3)], reader.GetNumberOfComponents())
-        self._needed = self._set_voxels(shape, sample.dtype)
+        self.is_vector = len(shape) > reader.GetDimension()
+        self._needed = self._set_voxels(shape, dtype)
         self._check_length(text.data_file.stat().st_size - text.start)
         self._place(reader)
         self._read_scale()
 
     def _place(self, reader: Any) -> None:
-        rank, units = min(len(self.size), 3), self.text.units
-        origin, spacing = np.array(reader.GetOrigin()), np.array(reader.GetSpacing())
-        axes = np.reshape(reader.GetDirection(), (len(spacing), -1)) * spacing
-        affine = np.eye(4)
-        affine[:rank, :rank], affine[:rank, 3] = axes[:rank, :rank], origin[:rank]
-        for axis, unit in enumerate(units[:rank]):
+        affine, spacing, units = itk_affine(reader), reader.GetSpacing(), self.text.units
+        is_default = np.array_equal(affine, np.diag(np.abs(np.diag(affine))))
+        for axis, unit in enumerate(units[: min(len(spacing), 3)]):
             affine[axis] *= millimetres_in(unit, self.path)
         if len(units) == len(spacing) == 4:
             self.repetition_s = spacing[3] * _SECONDS_PER_UNIT.get(units[3], 0)
         space = reader.GetMetaData("NRRD_space") if reader.HasMetaDataKey("NRRD_space") else ""
         self.affine_mm = np.diag([*_TO_LPS.get(space, (1, 1, 1)), 1]) @ affine
 
-        is_default = np.array_equal(axes, np.diag(np.abs(spacing))) and not origin.any()
         is_stated = any(map(self.text.fields.get, _ORIENTING_FIELDS))
         self.has_geometry = not is_default or (is_stated and not reader.HasMetaDataKey(_UNORIENTED))
         if not self.has_geometry:
@@ -103,10 +95,34 @@ class ItkSeries(VolumeFile):
         try:
             if self.text.is_compressed:
                 check_stream(self.text, self._needed)
-            voxels = sitk.GetArrayFromImage(self._reader().Execute())
+            return voxels_of(self._reader().Execute())
         except (RuntimeError, zlib.error) as error:
             raise self.cut_short(_cause(error)) from error
-        return np.asfortranarray((np.moveaxis(voxels, -1, 0) if self.is_vector else voxels).T)
+
+
+def shape_and_type(image: Any, components: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """Of an image or its reader. The components of a pixel follow the three axes of space."""
+    sample = sitk.GetArrayFromImage(sitk.Image([1, 1], image.GetPixelID()))
+    size = image.GetSize()
+    if sample.ndim > 2:
+        size = (*(*size, 1)[: max(len(size), 3)], components)
+    return size, sample.dtype
+
+
+def itk_affine(image: Any) -> Array:
+    """Of an image or its reader: voxel indices to ITK's frame, in the file's own unit."""
+    spacing = np.array(image.GetSpacing())
+    axes, rank = np.reshape(image.GetDirection(), (len(spacing), -1)) * spacing, min(len(spacing), 3)
+    affine = np.eye(4)
+    affine[:rank, :rank], affine[:rank, 3] = axes[:rank, :rank], image.GetOrigin()[:rank]
+    return affine
+
+
+def voxels_of(image: Any) -> Array:
+    """[x, y, ..., component] in Fortran order."""
+    values = sitk.GetArrayFromImage(image)
+    is_vector = values.ndim > image.GetDimension()
+    return np.asfortranarray((np.moveaxis(values, -1, 0) if is_vector else values).T)
 
 
 def write_itk(voxels: Voxels, source: Series, path: Path, description: str) -> None:
@@ -131,7 +147,7 @@ def _write_anew(
     values = values.reshape((*(*values.shape, 1)[:3], -1), order="F")
     is_vector = is_nrrd and values.shape[3] > 1 and values.dtype.kind != "c"
     is_4d = values.shape[3] > 1 and not is_vector
-    image = _image(values[..., None] if is_4d else values, is_vector)
+    image = image_of_voxels(values[..., None] if is_4d else values, is_vector)
     origin, spacing, direction = _frame(voxels, source, image.GetDimension())
     image.SetOrigin(origin)
     image.SetSpacing(spacing)
@@ -145,7 +161,7 @@ def _write_anew(
         raise OSError(f"{path.name} could not be written ({_cause(error)})") from error
 
 
-def _image(values: Array, is_vector: bool) -> Any:
+def image_of_voxels(values: Array, is_vector: bool) -> Any:
     """`values` is [x, y, ..., component]."""
     ordered = np.moveaxis(values.T, 0, -1) if is_vector else values.T[0]
     return sitk.GetImageFromArray(ordered, isVector=is_vector)

@@ -24,13 +24,9 @@ class NibabelSeries(VolumeFile):
 
     def image_of(self, values: Array) -> Any:
         """A scan's `values`, or one volume's, with the source's class, header and affine."""
-        dtype = np.complex64 if np.iscomplexobj(values) else np.float32
-        shape = self.stored_shape if values.shape == self.shape else self.stored_shape[:3]
-        voxels = np.empty(shape, dtype, order="F")
-        slices = self.as_slices(voxels)
-        slices[:] = values.reshape(slices.shape)
+        voxels = self.as_stored(values)
         image = type(self._image)(voxels, self._image.affine, self._image.header)
-        image.set_data_dtype(dtype)
+        image.set_data_dtype(voxels.dtype)
         return image
 
     def _read_header(self) -> None:

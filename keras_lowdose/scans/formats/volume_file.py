@@ -49,6 +49,14 @@ class VolumeFile(Series):
         grid = stored.reshape((*self._grid, -1), order="F")
         return self._turn.apply(grid.transpose(self._axes))[:, :: self._direction]
 
+    def as_stored(self, values: Array) -> Array:
+        """A scan's `values`, or one volume's, in the file's layout and in single precision."""
+        shape = self.stored_shape if values.shape == self.shape else self.stored_shape[:3]
+        voxels = np.empty(shape, np.complex64 if np.iscomplexobj(values) else np.float32, order="F")
+        slices = self.as_slices(voxels)
+        slices[:] = values.reshape(slices.shape)
+        return voxels
+
     def stored(self, index: int) -> Array:
         """One slice before `slope` and `intercept`."""
         if self._stored is None:
