@@ -48,7 +48,7 @@ def command(
         float | None, Option(metavar="MM", help="Skip series of thicker slices.")
     ] = None,
     quiet_seconds: Annotated[
-        float, Option(metavar="S", help="A series is complete after so long without an image.")
+        float, Option(metavar="S", help="Start on a series after so long without an image.")
     ] = limits.DEFAULT_QUIET_SECONDS,
     max_spool_gb: Annotated[
         float, Option(metavar="GB", help="Refuse images while the spool holds so much.")

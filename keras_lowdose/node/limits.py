@@ -25,3 +25,7 @@ MAX_REFUSALS = 8
 MAX_INTERRUPTIONS = 25
 """A series at which the process has died this often is what kills it."""
 REMEMBER_DAYS = 90
+HOLD_DAYS = 7
+"""How long the slices that the thickness filter leaves out wait for one that it takes."""
+HOLD_AT_LEAST_SECONDS = 3600.0
+"""After that they give way to a new image that would find the spool full."""

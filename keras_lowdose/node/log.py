@@ -5,6 +5,7 @@ import re
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from ..core.tables import printable
 
@@ -19,8 +20,18 @@ def report(line: str, level: int = logging.INFO) -> None:
         _log.log(level, "%s", printable(line))
 
 
+def report_set_aside(label: str, count: int, total: int, place: Path, cause: str) -> None:
+    """Even where all of a batch is set aside, another batch of its series may have arrived."""
+    state = "partial" if count < total else "partial or missing"
+    report(
+        f"{label} is {state} at the PACS: {count:,} of {total:,} image(s) set aside in {place}. "
+        f"{without_quotes(cause)}",
+        logging.ERROR,
+    )
+
+
 def without_quotes(cause: str) -> str:
-    """Other libraries' errors, which ours give in brackets, may quote any value of a header."""
+    """Our messages put into brackets what they quote: a header, or another library's error."""
     return re.sub(r" \(.*\)", "", cause, flags=re.DOTALL)
 
 

@@ -1,7 +1,6 @@
 """One association with the PACS, and what its answers mean."""
 
 import socket
-import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +16,7 @@ from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 from ..scans.formats.dicom.derive import IMPLEMENTATION_UID
 from . import limits
 from .addresses import Peer
+from .tls import ForwardingContext
 from .transport import application_entity, bound_connection, hang_up
 
 _ALREADY_STORED = 0x0111
@@ -28,11 +28,11 @@ class Unreachable(Exception):
 
 
 class Interrupted(Exception):
-    """This series did not get through, for a reason that may pass."""
+    """This image did not get through, for a reason that may pass."""
 
 
 class Refused(Exception):
-    """The PACS finds fault with this series."""
+    """The PACS finds fault with this image, or with its class."""
 
 
 class AnswersOnly(DIMSEServiceProvider):
@@ -47,9 +47,9 @@ class AnswersOnly(DIMSEServiceProvider):
 
 
 class Pacs:
-    def __init__(self, address: Peer, own_title: str, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, address: Peer, own_title: str, tls: ForwardingContext | None) -> None:
         self.address = address
-        self._tls = (tls, address.host) if tls else None
+        self._tls = tls
         self._entity = application_entity(own_title)
         self._entity.network_timeout = None  # the PACS is silent while it takes a large object
         self._connection: socket.socket | None = None
@@ -72,6 +72,8 @@ class Pacs:
         # A context each, or the PACS could pick implicit VR and lose the types of private tags.
         syntaxes = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
         self._connection = None
+        if self._tls:
+            self._tls.failure = ""
         try:
             association = self._entity.associate(
                 self.address.host,
@@ -79,7 +81,7 @@ class Pacs:
                 [build_context(one, syntax) for one in sorted(sop_classes) for syntax in syntaxes],
                 ae_title=self.address.ae_title,
                 max_pdu=limits.MAX_PDU_BYTES,
-                tls_args=self._tls,
+                tls_args=(self._tls, self.address.host) if self._tls else None,
                 evt_handlers=[(evt.EVT_CONN_OPEN, self._connected)],
             )
         except (OSError, UnicodeError) as error:
@@ -93,8 +95,9 @@ class Pacs:
             raise Refused(f"it does not take {', '.join(one.name for one in sop_classes)}")
         if association.is_rejected and (answer := association.acceptor.primitive):
             raise Unreachable(f"it rejects the association: {answer.reason_str}")
-        checks = ", or a certificate is not accepted" if self._tls else ""
-        raise Unreachable(f"it does not answer{checks}")
+        if self._tls and self._tls.failure:
+            raise Unreachable(f"TLS failed ({self._tls.failure})")
+        raise Unreachable("it does not answer")
 
     def _connected(self, event: Event) -> None:
         event.assoc.dimse = AnswersOnly(event.assoc)

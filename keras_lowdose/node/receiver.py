@@ -4,6 +4,7 @@ import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import cast
 
 from pydicom.dataset import Dataset
@@ -63,7 +64,8 @@ class Receiver:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        threading.Thread(target=self._server.serve_forever, name="listener", daemon=True).start()
+        listen = partial(self._server.serve_forever, limits.LOOK_SECONDS)
+        threading.Thread(target=listen, name="listener", daemon=True).start()
         try:
             yield
         finally:
@@ -101,7 +103,7 @@ class Receiver:
         if found.skip_reason:
             self.skipped.add(found.series_key, found.label, found.skip_reason)
         else:
-            self._spool.keep(found.series_key, found.image_key, arrival.file)
+            self._spool.keep(found.series_key, arrival.file, found.result_bytes)
 
     def _failure(self, event: Event, code: int, comment: str) -> Dataset:
         caller = event.assoc.requestor.ae_title

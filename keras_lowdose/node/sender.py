@@ -1,21 +1,73 @@
-"""Outbox -> PACS, with retries, so that no series holds up another."""
+"""Outbox -> PACS, with retries, so that no series and no image holds up another."""
 
 import json
-import logging
 import threading
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from pydicom.filereader import read_file_meta_info
+from pydicom.uid import UID
 
 from ..core.errors import first_line
 from . import limits
-from .log import Notices, report, without_quotes
+from .log import Notices, report, report_set_aside
 from .pacs import Interrupted, Pacs, Refused, Unreachable
 from .retries import BackOff
 from .spool import ABOUT, DENOISED, Spool
+
+
+class Delivery:
+    """One folder of the outbox. Each file goes as soon as the PACS has it."""
+
+    def __init__(self, series: Path) -> None:
+        self.series, self.pause = series, BackOff()
+        self.left = sorted((series / DENOISED).rglob("*.dcm"))
+        self.count, self.cause = len(self.left), ""
+        self._refusals: Counter[Path] = Counter()
+        try:
+            about = json.loads((series / ABOUT).read_bytes())
+            self.label, self.summary = about["label"], about["summary"]
+        except (OSError, ValueError, LookupError, TypeError):  # it is only the text for the log
+            self.label, self.summary = f"Series {series.name}", f"{self.count:,} image(s)"
+
+    @property
+    def to_offer(self) -> list[Path]:
+        return [path for path in self.left if self._refusals[path] < limits.MAX_REFUSALS]
+
+    def offer(self, pacs: Pacs) -> None:
+        classes: dict[Path, UID] = {}
+        for path in self.to_offer:
+            with self._blaming([path], pacs):
+                classes[path] = read_file_meta_info(path).MediaStorageSOPClassUID
+        if classes:
+            with self._blaming([*classes], pacs), pacs.storing({*classes.values()}) as store:
+                for path in classes:
+                    with self._blaming([path], pacs):
+                        self._store(path, store)
+
+    def _store(self, path: Path, store: Callable[[Path], None]) -> None:
+        # It goes to the back first: if it breaks the association, the others get their turn.
+        self.left.remove(path)
+        self.left.append(path)
+        store(path)
+        path.unlink()
+        self.left.pop()
+        self.pause = BackOff()
+
+    @contextmanager
+    def _blaming(self, paths: list[Path], pacs: Pacs) -> Iterator[None]:
+        try:
+            yield
+        except (Unreachable, Interrupted):
+            raise
+        except Refused as error:
+            self.cause = f"{pacs.address} refuses the result: {error}."
+            self._refusals.update(paths)
+        except Exception as error:  # the file has been changed, or the PACS lacks its class
+            self.cause = f"The result cannot be sent ({first_line(error)})."
+            self._refusals.update(paths)
 
 
 class Sender:
@@ -24,8 +76,7 @@ class Sender:
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="sender", daemon=True)
         self._pause_of_all = BackOff()
-        self._pauses: dict[Path, BackOff] = defaultdict(BackOff)
-        self._refusals: Counter[Path] = Counter()
+        self._deliveries: dict[Path, Delivery] = {}
 
     @contextmanager
     def sending(self) -> Iterator[None]:
@@ -47,53 +98,38 @@ class Sender:
         while not self._stop.wait(limits.LOOK_SECONDS):
             try:
                 for series in self._spool.ready() if self._pause_of_all.is_due else []:
-                    if self._pauses[series].is_due and not self._stop.is_set():
-                        self._try(series)
+                    if series not in self._deliveries:
+                        self._deliveries[series] = Delivery(series)
+                    if self._deliveries[series].pause.is_due and not self._stop.is_set():
+                        self._try(self._deliveries[series])
+                        self._pause_of_all = BackOff()
             except Unreachable as error:
                 self._wait(self._pause_of_all, f"Cannot send to {self._pacs.address}: {error}")
             except OSError as error:
                 self._wait(self._pause_of_all, f"Cannot use the outbox: {error.strerror}")
 
-    def _try(self, series: Path) -> None:
-        label = f"Series {series.name}"
+    def _try(self, delivery: Delivery) -> None:
         try:
-            about = json.loads((series / ABOUT).read_bytes())
-            label = about["label"]
-            self._deliver(series)
-            self._spool.remove(series)
-            report(f"{label}: {about['summary']}, sent to {self._pacs.address.ae_title}.")
-            self._forget(series)
-        except Unreachable:
-            raise
+            delivery.offer(self._pacs)
         except Interrupted as error:
-            self._wait(self._pauses[series], f"Cannot send to {self._pacs.address}: {error}")
-        except Refused as error:
-            self._count(series, label, f"{self._pacs.address} refuses the result: {error}.")
-        except Exception as error:  # the files have been changed, or the PACS takes only some
-            self._count(series, label, f"The result cannot be sent ({first_line(error)}).")
-        self._pause_of_all = BackOff()
-
-    def _deliver(self, series: Path) -> None:
-        """Each file goes as soon as the PACS has it, so a retry sends only the rest."""
-        if files := sorted((series / DENOISED).rglob("*.dcm")):
-            classes = {read_file_meta_info(path).MediaStorageSOPClassUID for path in files}
-            with self._pacs.storing(classes) as store:
-                for path in files:
-                    store(path)
-                    path.unlink()
+            trouble = f"Cannot send to {self._pacs.address}: {error}"
+            if len(delivery.left) < delivery.count:
+                trouble = f"{delivery.label} is partial at the PACS for now. {trouble}"
+            return self._wait(delivery.pause, trouble)
+        if delivery.to_offer:
+            return delivery.pause.fail()
+        if delivery.left:
+            place = self._spool.set_aside(delivery.series, delivery.cause)
+            report_set_aside(
+                delivery.label, len(delivery.left), delivery.count, place, delivery.cause
+            )
+        else:
+            self._spool.remove(delivery.series)
+            report(f"{delivery.label}: {delivery.summary}, sent to {self._pacs.address.ae_title}.")
+        del self._deliveries[delivery.series]
+        return None
 
     def _wait(self, pause: BackOff, trouble: str) -> None:
         pause.fail()
         if not self._stop.is_set():
             self._notices.once(f"{trouble}. Results stay in the spool and are tried again.")
-
-    def _count(self, series: Path, label: str, cause: str) -> None:
-        self._refusals[series] += 1
-        self._pauses[series].fail()
-        if self._refusals[series] >= limits.MAX_REFUSALS:
-            place = self._spool.set_aside(series, cause)
-            report(f"{label}: set aside in {place}. {without_quotes(cause)}", logging.ERROR)
-            self._forget(series)
-
-    def _forget(self, series: Path) -> None:
-        del self._pauses[series], self._refusals[series]

@@ -10,6 +10,7 @@ from ..core.types import StrPath
 from ..inference.denoiser import Denoiser, Model
 from . import limits
 from .addresses import Peer, check_title, listening_address
+from .libraries import libraries_silenced
 from .log import report
 from .pacs import Pacs
 from .receiver import Receiver
@@ -73,6 +74,7 @@ def serve(
     store = Spool(Path(spool).absolute(), max_spool_gb * 1e9)
     worker, sender = Worker(store, denoiser, selection, assume_hu, stop), Sender(store, pacs)
     with (
+        libraries_silenced(),
         closing(Receiver(store, own, callers, tls)) as receiver,
         store.opened(),
         receiver.listening(),

@@ -13,29 +13,29 @@ from pydicom.dataset import Dataset
 
 from ..core.errors import InputError
 from ..scans.files import File
-from ..scans.formats.dicom.header import SOP_CLASSES, read_instance
+from ..scans.formats.dicom.header import SOP_CLASSES, Instance, read_instance
 from ..scans.formats.dicom.provenance import is_denoised
+from .log import without_quotes
 
 CT_CLASSES = frozenset(one for one, modality in SOP_CLASSES.items() if modality == "CT")
 _SERIES = ("StudyInstanceUID", "SeriesInstanceUID", "PatientID")
 _FOR_A_BLANK_SERIES_UID = ("SeriesNumber", "SeriesDescription", "ConvolutionKernel")
-# Some anonymisers give every image one UID, and the second must not replace the first.
-_IMAGE = ("SOPInstanceUID", "InstanceNumber", "ImagePositionPatient")
-_ACQUISITION = ("AcquisitionNumber", "AcquisitionTime", "ImageType")
+_ADDED_BYTES_A_FRAME = 2048
+"""More than a result's header gains by naming its source and its maker."""
 
 
 @dataclass(frozen=True)
 class Identity:
-    """The keys are digests: safe as file names, whatever the header holds."""
+    """The key is a digest: safe as a file name, whatever the header holds."""
 
     series_key: str
-    image_key: str
     label: str
     skip_reason: str
+    result_bytes: int = 0
 
 
 def identify(stream: IO[bytes], sop_class: uid.UID, syntax: uid.UID, caller: str) -> Identity:
-    """A damaged image is kept where its series is known, to be set aside with the whole of it."""
+    """A damaged image is kept where its series is known, to be set aside with its cause."""
     size = stream.seek(0, os.SEEK_END)
     file = File("object", PurePosixPath("object"), size, lambda: nullcontext(_rewound(stream)))
     try:
@@ -50,22 +50,22 @@ def identify(stream: IO[bytes], sop_class: uid.UID, syntax: uid.UID, caller: str
             raise InputError("The data set is not a DICOM object.")
         stand_ins = () if header.get("SeriesInstanceUID") else _FOR_A_BLANK_SERIES_UID
         series_key = _digest(header, *_SERIES, *stand_ins)
-        image_key = _digest(header, *_IMAGE, *_ACQUISITION)
+        result_bytes = _result_bytes(header, stream.tell()) if isinstance(verdict, Instance) else 0
         label, is_ours = label_of(header, caller), is_denoised(header)
     except Exception as error:  # pydicom raises many kinds on a damaged header
         if sop_class in CT_CLASSES:
             raise InputError("The header cannot be read.") from error
-        return Identity("", "", f"A series from {caller}", _kind(sop_class))
+        return Identity("", f"A series from {caller}", _kind(sop_class))
 
     if sop_class not in CT_CLASSES:
         reason = _kind(sop_class)
     elif is_ours:
         reason = "denoised already"
     elif isinstance(verdict, str):
-        reason = verdict
+        reason = without_quotes(verdict)
     else:
         reason = "localizer (scout)" if verdict and verdict.is_localizer else ""
-    return Identity(series_key, image_key, label, reason)
+    return Identity(series_key, label, reason, result_bytes)
 
 
 def label_of(header: Dataset, caller: str) -> str:
@@ -74,6 +74,11 @@ def label_of(header: Dataset, caller: str) -> str:
         return f"Series {int(header.SeriesNumber)} from {caller}"
     except (AttributeError, TypeError, ValueError, OverflowError):
         return f"A series from {caller}"
+
+
+def _result_bytes(header: Dataset, header_bytes: int) -> int:
+    frame_bytes = header.Rows * header.Columns * header.BitsAllocated // 8 + _ADDED_BYTES_A_FRAME
+    return int(header_bytes + int(header.get("NumberOfFrames") or 1) * frame_bytes)
 
 
 def _kind(sop_class: uid.UID) -> str:

@@ -1,12 +1,14 @@
 """The folder that holds every acknowledged image until the PACS has its result.
 
-It is a stored format, described in docs/node.md. A series is a folder that moves from one area
-to the next by a single rename, so after a kill it is whole in one of them:
+It is a stored format, described in docs/node.md. A batch of a series is a folder that moves from
+one area to the next by a single rename, so after a kill each image is whole in one of them:
 
     incoming/ -> queue/ -> outbox/ -> gone          or, from the last two, -> failed/
+                 queue/ <-> held/  -> gone
 """
 
 import errno
+import hashlib
 import json
 import os
 import shutil
@@ -24,13 +26,15 @@ from filelock import FileLock, Timeout
 
 from ..core.errors import InputError
 from . import durable, limits
+from .log import report
+from .room import Room, image_name
 
 FORMAT_VERSION = 1
 RECEIVED, DENOISED, ABOUT, CAUSE = "received", "denoised", "about.json", "cause.txt"
 _MARKER, _MARKER_DRAFT, _LOCK, _BEGUN = "spool.json", "spool.json.draft", "lock", "begun"
 _IN_AN_EMPTY_FOLDER = {_MARKER_DRAFT, _LOCK, "lost+found", ".DS_Store"}
-_RECOUNT_SECONDS = 5
-"""A full spool may wait for days, and counting it takes a noticeable part of a second."""
+_DAY_SECONDS = 86_400
+_FORGET_EVERY_SECONDS = 3600
 
 
 class Spool:
@@ -40,12 +44,13 @@ class Spool:
         self.root, self.max_bytes = root, max_bytes
         self.incoming, self.queue = root / "incoming", root / "queue"
         self.outbox, self.failed = root / "outbox", root / "failed"
-        self.seen, self.scratch = root / "seen", root / "scratch"
+        self.held, self.seen, self.scratch = root / "held", root / "seen", root / "scratch"
+        # In the order in which images move, so that counting misses none that moves meanwhile.
+        self._areas = [self.incoming, self.queue, self.held, self.outbox, self.failed]
+        self._room = Room(self._areas, max_bytes)
         self._mutex = threading.RLock()
         self._last_image_at: dict[str, float] = {}
-        self._pruned_at = self._counted_at = 0.0
-        self._most_bytes = 0
-        """Never less than the spool holds. Counted anew only when it would refuse something."""
+        self._forgot_at = 0.0
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -64,40 +69,22 @@ class Spool:
         finally:
             lock.release()
 
-    def keep(self, series_key: str, image_key: str, image: IO[bytes]) -> None:
-        """Return once the image is on the disk. It replaces an earlier one of the same key."""
-        size = image.seek(0, os.SEEK_END)
-        image.seek(0)
-        with self._mutex:
-            if not self.has_room(size):
-                raise OSError(errno.ENOSPC, "The spool is full")
-            self._most_bytes += size
+    def keep(self, series_key: str, image: IO[bytes], result_bytes: int) -> None:
+        """Return once the image is on the disk, with room for its result.
+
+        It is named for its content, so that only an exact copy can replace it.
+        """
         with self.draft() as draft:
+            image.seek(0)
             durable.write_new(draft, image)
+            with draft.open("rb") as file:
+                name = image_name(hashlib.file_digest(file, "sha256").hexdigest(), result_bytes)
             with self._mutex:
+                self._reserve(draft.stat().st_size, result_bytes, series_key)
                 folder = self.incoming / series_key / RECEIVED
                 durable.make_folder(folder)
-                durable.move(draft, folder / f"{image_key}.dcm")
+                durable.move(draft, folder / name)
                 self._last_image_at[series_key] = time.monotonic()
-
-    def has_room(self, size: int = 0) -> bool:
-        """Half of the disk's room stays free for results, without which nothing could leave."""
-
-        def fits() -> bool:
-            on_disk = self._most_bytes + shutil.disk_usage(self.root).free
-            return self._most_bytes + size <= min(self.max_bytes, on_disk / 2)
-
-        with self._mutex:
-            if not fits():
-                self._count()
-            return fits()
-
-    def is_over_limit(self) -> bool:
-        with self._mutex:
-            is_stale = time.monotonic() - self._counted_at > _RECOUNT_SECONDS
-            if is_stale and self._most_bytes > self.max_bytes:
-                self._count()
-            return self._most_bytes > self.max_bytes
 
     def summary(self) -> str:
         waiting = sum(len(_names(area)) for area in (self.incoming, self.queue, self.outbox))
@@ -110,8 +97,7 @@ class Spool:
             times = {key: self._last_image_at.setdefault(key, now) for key in _names(self.incoming)}
             for key in sorted(times, key=times.__getitem__):
                 if now - times[key] >= quiet_seconds:
-                    closed = datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ")
-                    durable.move(self.incoming / key, self.queue / f"{closed}-{key}")
+                    durable.move(self.incoming / key, self.queue / _new_name(key))
                     del self._last_image_at[key]
 
     def queued(self) -> list[Path]:
@@ -134,13 +120,9 @@ class Spool:
                 os.truncate(mark, earlier)
 
     def publish(self, result: Path, series: Path) -> None:
-        """Put a finished folder into the outbox, in place of the queued series it came from."""
+        """Put a finished folder into the outbox. `series` is the batch that it came from."""
         durable.seal(result)
-        with self._mutex:
-            self._most_bytes += _bytes_under(result)
-            durable.move(result, self.outbox / series.name)
-        if series.exists():
-            self.remove(series)
+        durable.move(result, self.outbox / _new_name(_key(series.name)))
 
     def set_aside(self, series: Path, cause: str) -> Path:
         (series / _BEGUN).unlink(missing_ok=True)
@@ -151,26 +133,48 @@ class Spool:
         durable.move(series, target)
         return target
 
+    def set_images_aside(self, series: Path, causes: dict[Path, str]) -> Path:
+        target = self.failed / _new_name(_key(series.name))
+        durable.make_folder(target / RECEIVED)
+        lines = (f"{RECEIVED}/{file.name}: {cause}\n" for file, cause in sorted(causes.items()))
+        self.write_text(target / CAUSE, "".join(lines))
+        for file in causes:
+            durable.move(file, target / RECEIVED / file.name)
+        return target
+
     def remove(self, series: Path) -> None:
         with self.draft() as doomed:
             series.replace(doomed)
+
+    def hold(self, series: Path) -> None:
+        """Keep a batch out of the queue until its series is taken, or it is too old."""
+        (series / _BEGUN).unlink(missing_ok=True)
+        os.utime(series)
+        with self._mutex:
+            durable.move(series, self.held / _new_name(_key(series.name)))
+
+    def take(self, series: Path) -> None:
+        """Queue what is held of the series, and remember it for what is still to come."""
+        with self._mutex:
+            for name in _names(self.held):
+                if _key(name) == _key(series.name):
+                    durable.move(self.held / name, self.queue / name)
+        self.write_text(self._record(series), "{}")
 
     def recall(self, series: Path) -> dict[str, Any] | None:
         """What was decided for earlier images of this series, which may have left long ago."""
         record = self._record(series)
         return json.loads(record.read_bytes()) if record.exists() else None
 
-    def remember(self, series: Path, decided: dict[str, Any]) -> None:
-        self.write_text(self._record(series), json.dumps(decided))
-        if time.time() - self._pruned_at > 86_400:
-            self._forget_old()
-
-    def _forget_old(self) -> None:
-        self._pruned_at = time.time()
-        oldest = time.time() - limits.REMEMBER_DAYS * 86_400
-        for record in self.seen.iterdir():
-            if record.stat().st_mtime < oldest:
-                record.unlink()
+    def forget_old(self) -> None:
+        if time.time() - self._forgot_at < _FORGET_EVERY_SECONDS:
+            return
+        self._forgot_at = time.time()
+        with self._mutex:
+            for path in self._idle(self.seen, limits.REMEMBER_DAYS * _DAY_SECONDS):
+                path.unlink()
+            for path in self._idle(self.held, limits.HOLD_DAYS * _DAY_SECONDS):
+                self.remove(path)
 
     def write_text(self, path: Path, text: str) -> None:
         with self.draft() as draft:
@@ -188,11 +192,22 @@ class Spool:
                 shutil.rmtree(path)
             path.unlink(missing_ok=True)
 
-    def _count(self) -> None:
-        self._most_bytes, self._counted_at = _bytes_under(self.root), time.monotonic()
+    def _reserve(self, image_bytes: int, result_bytes: int, series_key: str) -> None:
+        while not self._room.reserve(image_bytes, result_bytes):
+            old = self._idle(self.held, limits.HOLD_AT_LEAST_SECONDS)
+            if not (others := [path for path in old if _key(path.name) != series_key]):
+                raise OSError(errno.ENOSPC, "The spool is full")
+            self.remove(others[0])
+            report(f"Deleted {others[0]}, which the filter left out, to make room.")
+
+    def _idle(self, area: Path, seconds: float) -> list[Path]:
+        """What has lain there for so long, and is of no series that is on its way."""
+        active = set(map(_key, _names(self.incoming) + _names(self.queue)))
+        paths = (path for path in sorted(area.iterdir()) if _key(path.name) not in active)
+        return [path for path in paths if time.time() - path.stat().st_mtime > seconds]
 
     def _record(self, series: Path) -> Path:
-        return self.seen / f"{series.name.rpartition('-')[2]}.json"
+        return self.seen / f"{_key(series.name)}.json"
 
     def _check_format(self) -> None:
         marker = self.root / _MARKER
@@ -219,11 +234,11 @@ class Spool:
             durable.write_new(self.root / _MARKER_DRAFT, BytesIO(marker.encode()))
             durable.move(self.root / _MARKER_DRAFT, self.root / _MARKER)
         shutil.rmtree(self.scratch, ignore_errors=True)
-        for area in (self.incoming, self.queue, self.outbox, self.failed, self.seen, self.scratch):
+        for area in (*self._areas, self.seen, self.scratch):
             durable.make_folder(area)
-        for name in set(_names(self.queue)) & set(_names(self.outbox)):  # killed inside `publish`
+        for name in set(_names(self.queue)) & set(_names(self.outbox)):  # it has its result
             self.remove(self.queue / name)
-        self._count()
+        self._room.count()
 
 
 def interruptions(series: Path) -> int:
@@ -237,10 +252,9 @@ def _names(area: Path) -> list[str]:
         return sorted(entry.name for entry in entries if entry.is_dir())
 
 
-def _bytes_under(folder: Path) -> int:
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(FileNotFoundError):  # delivered meanwhile
-                total += Path(parent, name).stat().st_size
-    return total
+def _new_name(key: str) -> str:
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}-{key}"
+
+
+def _key(name: str) -> str:
+    return name.removesuffix(".json").rpartition("-")[2]

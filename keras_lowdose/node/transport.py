@@ -6,6 +6,7 @@ PDU, believes any length that a PDU states, and counts a port check as an associ
 
 import errno
 import socket
+import ssl
 import threading
 from contextlib import suppress
 from socketserver import BaseServer
@@ -18,6 +19,7 @@ from pynetdicom.transport import ThreadedAssociationServer
 from ..scans.formats.dicom.derive import IMPLEMENTATION_UID
 from . import limits
 from .log import Notices
+from .tls import why_tls_failed
 
 _QUICK_ACK = getattr(socket, "TCP_QUICKACK", None)
 
@@ -116,7 +118,7 @@ class Server(ThreadedAssociationServer):
         try:
             connection.do_handshake()
         except OSError as error:
-            if reason := getattr(error, "reason", None):
-                self._notices.once(f"Refused {host}: TLS failed ({reason}).")
+            if isinstance(error, ssl.SSLError) and error.reason:
+                self._notices.once(f"Refused {host}: TLS failed ({why_tls_failed(error)}).")
             return False
         return True

@@ -24,7 +24,7 @@ def wait_for(condition):
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not (value := condition()):
         assert time.monotonic() < deadline, "it did not happen"
-        time.sleep(0.05)
+        time.sleep(0.02)
     return value
 
 
@@ -115,7 +115,7 @@ class Pacs:
 def node(spool, pacs, **options):
     """Gives the port."""
     stop, port = threading.Event(), Future()
-    options = {"port": 0, "quiet_seconds": 0.3, "stages": 1} | options
+    options = {"port": 0, "quiet_seconds": 0.1, "stages": 1} | options
     with ThreadPoolExecutor(1) as pool:
         run = pool.submit(serve, spool, pacs.address, ready=port.set_result, stop=stop, **options)
         try:

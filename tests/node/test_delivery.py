@@ -7,10 +7,12 @@ import shutil
 import stat
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pydicom
 import pytest
-from builders import noisy_pair, write_series
+from builders import noisy_pair, read_folder, write_series
 from pydicom import uid
 
 from keras_lowdose.node import limits, retries
@@ -91,17 +93,34 @@ def test_failed_series_are_set_aside_block_nothing_and_can_be_queued(tmp_path, s
         assert send(port, cut_short + refused + good) == [0] * 4
     with node(spool, pacs):
         wait_for(lambda: len(log("set aside in")) == 2 and is_drained(spool))
-        assert source_uids(pacs.stored) == [good[0].SOPInstanceUID]
+        assert source_uids(pacs.stored) == sorted(
+            one[0].SOPInstanceUID for one in (cut_short, good)
+        )
         (damaged,) = spool.glob("failed/*/received/..")
         (unwanted,) = spool.glob("failed/*/denoised/..")
         assert "cut short" in (damaged / "cause.txt").read_text()
-        assert len(images_in(damaged)) == 2
+        assert len(images_in(damaged)) == 1
         assert "A900" in (unwanted / "cause.txt").read_text()
-        assert log("cut short") and log("A900")
+        assert "Series 1 from SCANNER is partial at the PACS: 1 of 2" in log("cut short")[0]
+        assert log("A900")
 
         pacs.answer = lambda _: 0
         unwanted.resolve().rename(spool / "queue" / unwanted.resolve().name)
-        pacs.holding(2)
+        pacs.holding(3)
+
+
+@pytest.mark.parametrize("status", [0xC000, 0x0110, 0xA700])
+def test_an_image_that_the_pacs_does_not_take_holds_up_no_other(tmp_path, spool, pacs, log, status):
+    sent = small_series(tmp_path / "in", 3)
+    pacs.answer = lambda dataset: status if dataset.InstanceNumber == 1 else 0
+    with node(spool, pacs.start(), quiet_seconds=3600) as port:
+        send(port, sent)
+    with node(spool, pacs):
+        assert source_uids(pacs.holding(2)) == sorted(one.SOPInstanceUID for one in sent[1:])
+        assert f"{status:04X}" in wait_for(lambda: log("is partial at the PACS"))[0]
+    assert not log("sent to PACS")
+    (left,) = images_in(spool)
+    assert left.is_relative_to(spool / ("failed" if status == 0xC000 else "outbox"))
 
 
 def test_a_series_at_which_the_node_keeps_dying_is_given_up(spool, pacs):
@@ -124,6 +143,50 @@ def test_a_full_spool_answers_out_of_resources_until_it_drains(tmp_path, spool, 
         assert send(port, sent[2:]) == [0]
         assert len(series_uids(pacs.holding(3))) == 1
     assert log("The spool is full")
+
+
+def compressed_series(folder, count):
+    """Each result is 131 kB, over twenty times its source."""
+    datasets = read_folder(write_series(folder, np.zeros((count, 256, 256))))
+    for one in datasets:
+        one.compress(uid.RLELossless)
+    return datasets
+
+
+def test_room_for_a_result_is_reserved_before_success_and_after_a_restart(
+    tmp_path, spool, pacs, monkeypatch
+):
+    sent = compressed_series(tmp_path / "in", 3)
+    with node(tmp_path / "small spool", pacs, quiet_seconds=3600, max_spool_gb=300e-6) as port:
+        assert send(port, sent) == [0, 0, 0xA700]
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=600_000))
+    with node(spool, pacs, quiet_seconds=3600) as port:
+        assert send(port, sent) == [0, 0, 0xA700]
+    with node(spool, pacs, quiet_seconds=3600) as port:
+        assert send(port, sent[2:]) == [0xA700]
+    with node(spool, pacs.start(), blend=0) as port:
+        wait_for(lambda: is_drained(spool))
+        assert send(port, sent[2:]) == [0]
+        pacs.holding(3)
+
+
+def test_a_series_whose_result_outgrows_the_disk_leaves_in_parts(
+    tmp_path, spool, pacs, monkeypatch
+):
+    """As where another program has taken the room that was reserved."""
+    write = pydicom.dcmwrite
+
+    def write_up_to_two(path, *arguments, **options):
+        if len([*spool.glob("*/*/denoised/*.dcm")]) >= 2:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        write(path, *arguments, **options)
+
+    with node(spool, pacs.start(), quiet_seconds=3600) as port:
+        send(port, compressed_series(tmp_path / "in", 8))
+    monkeypatch.setattr(pydicom, "dcmwrite", write_up_to_two)
+    with node(spool, pacs, blend=0):
+        wait_for(lambda: is_drained(spool))
+    assert len(pacs.stored) == len(pacs.holding(8))
 
 
 def test_a_full_disk_refuses_images_and_only_delays_series(tmp_path, spool, pacs, log, monkeypatch):

@@ -1,5 +1,10 @@
 """What the node takes, what it drops, and what becomes of a series."""
 
+import os
+import shutil
+import time
+import warnings
+
 import numpy as np
 import pydicom
 import pytest
@@ -66,22 +71,21 @@ def test_late_slices_and_resends_join_the_series_and_another_blend_does_not(tmp_
         assert len(series_uids(pacs.holding(6))) == 2
 
 
-def test_late_slices_keep_the_blend_that_a_noise_level_chose(tmp_path, spool, pacs):
+def test_a_noise_level_gives_each_image_the_blend_of_its_own_in_one_series(tmp_path, spool, pacs):
     low, full = noisy_pair(2, (128, 128))
-    first, late = read_folder(write_series(tmp_path / "in", [low[0], full[1]]))
+    source = write_series(tmp_path / "in", [low[0], full[1]])
     with node(spool, pacs.start(), noise_hu=20) as port:
-        send(port, [first])
-        wait_for(lambda: pacs.stored and is_drained(spool))
-    with node(spool, pacs, noise_hu=20) as port:
-        send(port, [late])
+        send(port, read_folder(source))
         results = pacs.holding(2)
-    assert len(series_uids(results)) == 1
-    assert results[0].DerivationDescription == results[1].DerivationDescription
-    with node(tmp_path / "another spool", pacs, noise_hu=20) as port:
-        send(port, [late])
-        assert len(series_uids(pacs.holding(3))) == 2  # on its own, it does get another blend
-    stored = b"".join(path.read_bytes() for path in spool.rglob("*") if path.is_file())
-    assert not any(text.encode() in stored for text in ("ID-4711", first.SeriesInstanceUID))
+    for index, result in enumerate(results):
+        alone = tmp_path / f"alone{index}"
+        keras_lowdose.denoise_files(source / f"IM{index}", alone, noise_hu=20, stages=1)
+        (expected,) = read_folder(alone)
+        assert result.DerivationDescription == expected.DerivationDescription
+        assert result.PixelData == expected.PixelData
+    assert results[0].DerivationDescription != results[1].DerivationDescription
+    ((_, description),) = {(one.SeriesInstanceUID, one.SeriesDescription) for one in results}
+    assert "20 HU" in description
 
 
 def test_scouts_other_objects_and_results_are_acknowledged_and_dropped(tmp_path, spool, pacs, log):
@@ -119,13 +123,45 @@ def test_filter_picks_whole_series(tmp_path, spool, pacs, log):
         send(port, taken[2:])
         assert source_uids(pacs.holding(3)) == sorted(one.SOPInstanceUID for one in taken)
         wait_for(lambda: is_drained(spool))
-    assert not images_in(spool)
+    (held,) = images_in(spool)
+    assert held.is_relative_to(spool / "held")
+    assert pydicom.dcmread(held).SOPInstanceUID == left[0].SOPInstanceUID
+    (record,) = (spool / "seen").iterdir()
+    assert taken[0].SeriesInstanceUID not in f"{record}{record.read_text()}"
 
 
-def test_two_images_of_one_uid_both_arrive(tmp_path, spool, pacs):
-    with node(spool, pacs.start()) as port:
-        send(port, small_series(tmp_path / "in", 2, SOPInstanceUID="1.2.3"))
-        assert len(series_uids(pacs.holding(2))) == 1
+def test_the_thin_slices_of_a_real_head_wait_for_its_thick_ones(data, tmp_path, spool, pacs):
+    shutil.unpack_archive(data / "ct/odd/head_tilted.zip", tmp_path / "in")
+    files = (path for path in (tmp_path / "in").rglob("*") if path.is_file())
+    sent = sorted(map(pydicom.dcmread, files), key=lambda one: one.SliceThickness)
+    with node(spool, pacs.start(), blend=0, min_thickness_mm=6) as port:
+        send(port, sent[:14])
+        wait_for(lambda: is_drained(spool))
+        assert not pacs.stored
+        send(port, sent[14:])
+        assert len(series_uids(pacs.holding(28))) == 1
+
+
+def test_held_slices_give_way_after_an_hour_and_go_after_a_week(tmp_path, spool, pacs, log):
+    def age_held(hours):
+        wait_for(lambda: is_drained(spool))
+        for folder in (spool / "held").iterdir():
+            os.utime(folder, (time.time() - 3600 * hours,) * 2)
+
+    options = {"min_thickness_mm": 6, "max_spool_gb": 15e-6}
+    first, second = (small_series(tmp_path / name, 1) for name in "ab")
+    with node(spool, pacs, **options) as port:
+        assert send(port, first) == [0]
+        age_held(0.9)
+        assert send(port, second) == [0xA700]
+        age_held(1.1)
+        assert send(port, second) == [0]
+        assert log("to make room")
+    for days, count in ((6.9, 1), (7.1, 0)):
+        age_held(24 * days)
+        with node(spool, pacs, **options) as port:
+            send(port, small_series(tmp_path / "mr", 1, SOPClassUID=uid.MRImageStorage))
+        assert len(images_in(spool)) == count
 
 
 def test_values_that_cannot_be_hu_are_set_aside_unless_assumed(tmp_path, spool, pacs, log):
@@ -173,16 +209,24 @@ def test_every_real_transfer_syntax_and_an_enhanced_image(data, spool, pacs):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_no_header_reaches_a_path_or_the_log(tmp_path, spool, pacs, log):
+def test_no_header_reaches_a_path_a_log_or_a_warning(tmp_path, spool, pacs, log, caplog):
     odd = {"SeriesDescription": "Test^Phantom\nError: forged", "SeriesInstanceUID": "../../out"}
-    good = small_series(tmp_path / "a", 1, SOPInstanceUID="../../../x", **odd)
-    units = small_series(tmp_path / "b", 1, RescaleType="Z\nError: forged")
+    good = small_series(tmp_path / "a", 1, SOPInstanceUID="../../Phantom", **odd)
+    good += small_series(tmp_path / "d", 1, SpecificCharacterSet="Test Phantom")
+    units = small_series(tmp_path / "b", 1, RescaleType="Phantom)\nError: forged")
     (damaged,) = small_series(tmp_path / "c", 1)
     damaged.add_new("RescaleSlope", "LO", "Test^Phantom ID-4711")
     before = set(tmp_path.rglob("*"))
-    with node(spool, pacs.start()) as port:
-        assert send(port, [*good, *units, damaged]) == [0, 0, 0]
-        wait_for(lambda: len(log("Series 2")) == 3)
+    pacs.start()
+    caplog.clear()
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        with node(spool, pacs) as port:
+            assert send(port, [*good, *units, damaged]) == [0] * 4
+            wait_for(lambda: len(log("Series 2")) == 4)
+        assert not any("Phantom" in str(one.message) for one in warned)
+        assert not any(text in caplog.text for text in ("Phantom", "ID-4711"))
+        pydicom.uid.UID("afterwards")
+        assert "afterwards" in str(warned[-1].message) and "afterwards" in caplog.text
     assert all(path.is_relative_to(spool) for path in set(tmp_path.rglob("*")) - before)
-    assert log("set aside in")
-    assert not any(log(text) for text in ("\n", "Phantom", "ID-4711"))
+    assert log("set aside in") and log("not in HU") and not log("\n")

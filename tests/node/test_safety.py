@@ -87,16 +87,42 @@ def test_a_data_set_that_is_no_dicom_is_not_understood(tmp_path, spool, pacs, mo
     assert not images_in(spool)
 
 
+def certificate(folder, name, signer=()):
+    """The file of a certificate, which may also sign others, and that of its key."""
+    cert, key = folder / f"{name}.pem", folder / f"{name}.key"
+    kind = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    names = ["-subj", f"/CN={name}", "-addext", f"subjectAltName=IP:{HOST}"]
+    signed = ["-CA", signer[0], "-CAkey", signer[1]] if signer else []
+    run(tool("openssl"), "req", "-x509", *kind, *names, *signed, "-out", cert, "-keyout", key)
+    return cert, key
+
+
 @pytest.fixture(scope="module")
 def pems(tmp_path_factory):
-    """A certificate and a key for each of three parties. Each is its own authority."""
-    folder, made = tmp_path_factory.mktemp("pems"), {}
-    for name in ("node", "scanner", "pacs"):
-        made[name] = cert, key = folder / f"{name}.pem", folder / f"{name}.key"
-        kind = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-        names = ["-subj", f"/CN={name}", "-addext", f"subjectAltName=IP:{HOST}"]
-        run(tool("openssl"), "req", "-x509", *kind, *names, "-out", cert, "-keyout", key)
-    return made
+    """Three parties, each its own authority."""
+    folder = tmp_path_factory.mktemp("pems")
+    return {name: certificate(folder, name) for name in ("node", "scanner", "pacs")}
+
+
+def test_the_signing_authority_is_enough_and_each_failure_says_why(
+    tmp_path, spool, pacs, pems, log
+):
+    middle = certificate(tmp_path, "middle", signer=pems["scanner"])
+    leaf = certificate(tmp_path, "leaf", signer=middle)
+    showing = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=pems["node"][0])
+    showing.verify_mode = ssl.CERT_REQUIRED
+    showing.load_cert_chain(*leaf)
+    pacs.start(showing)
+    with node(spool, pacs, forward_ca=pems["pacs"][0]) as port:
+        send(port, small_series(tmp_path / "in", 1))
+        wait_for(lambda: log("unable to get local issuer certificate"))
+    with node(spool, pacs, forward_ca=middle[0]):
+        wait_for(lambda: log("certificate required"))
+    own = dict(zip(("forward_cert", "forward_key"), pems["node"], strict=True))
+    own |= {"tls_cert": pems["node"][0], "tls_key": pems["node"][1], "tls_ca": middle[0]}
+    with node(spool, pacs, forward_ca=middle[0], **own) as port:
+        pacs.holding(1)
+        assert dcmtk("echoscu", port, "+tls", *reversed(leaf), "+cf", pems["node"][0]) == 0
 
 
 def test_tls_in_both_directions_with_both_sides_checked(tmp_path, spool, pacs, pems, log):
