@@ -157,6 +157,7 @@ def test_held_slices_give_way_after_an_hour_and_go_after_a_week(tmp_path, spool,
         age_held(1.1)
         assert send(port, second) == [0]
         assert log("to make room")
+        wait_for(lambda: is_drained(spool))
     for days, count in ((6.9, 1), (7.1, 0)):
         age_held(24 * days)
         with node(spool, pacs, **options) as port:
