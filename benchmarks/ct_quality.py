@@ -23,7 +23,7 @@ GROUPS = {
 
 def write_card(scores: dict[str, str]) -> None:
     card = ModelFolder.open("shipped").card
-    card = replace(card, scores=card.scores | {"patients that were never trained on": scores})
+    card = replace(card, scores=card.scores | {"test patients, never trained on": scores})
     (SHIPPED / CARD_FILE).write_text(card.to_json())
     model = onnx.load(SHIPPED / ONNX_FILE)
     (entry,) = (entry for entry in model.metadata_props if entry.key == "card")

@@ -25,5 +25,5 @@ def _lines(fields: dict[str, Any], indent: str = "") -> Iterator[str]:
         if isinstance(value, dict) and value:
             yield f"{indent}{key}:"
             yield from _lines(value, indent + "  ")
-        elif value not in ({}, None) and key != "generator":
+        elif value not in ({}, "", None) and key != "generator":
             yield f"{indent}{key}: {value}"

@@ -7,6 +7,7 @@ from keras_lowdose.cascade.layers import AveragePatches, BoxBlur, KeepCoarse
 from keras_lowdose.cascade.model import stages_of
 from keras_lowdose.cascade.stages import build_stage
 from keras_lowdose.training.losses import batch_loss
+from keras_lowdose.training.patches import Batch
 from keras_lowdose.training.phase import phases_of
 from keras_lowdose.training.store import TARGET
 
@@ -39,7 +40,9 @@ def test_paper_recipes_have_the_papers_layers_and_schedule(name, depth, stages):
 )
 def test_each_stage_sees_its_stack_and_its_residue_is_subtracted(stack, seen):
     recipe = load_recipe("cnn5", stages=4, width=4, depth=1, stack=stack)
-    assert [phase.images for phase in phases_of(recipe, False)] == [[*one, TARGET] for one in seen]
+    assert [phase.images for phase in phases_of(recipe, False, 512)] == [
+        [*one, TARGET] for one in seen
+    ]
     cascade = build_cascade(recipe)
     hu = np.random.default_rng(0).normal(0, 100, (2, 9, 11, 1)).astype(np.float32)
     hu[:, 0, 0], hu[:, -1, -1] = -1000, 2000
@@ -55,7 +58,7 @@ def test_a_stage_learns_what_the_last_output_still_gets_wrong():
     patches = np.random.default_rng(0).normal(size=(5, 8, 8, 3)).astype(np.float32)
     wanted = patches[..., 1:2] - patches[..., 2:]
     residue = stages[2](patches[..., :2], training=True).numpy()
-    loss = batch_loss(stages, phases_of(recipe, False)[2], recipe, patches)
+    loss = batch_loss(stages, phases_of(recipe, False, 512)[2], recipe, Batch(patches, *[None] * 3))
     assert float(loss) == pytest.approx(((residue - wanted) ** 2).sum() / 2, rel=1e-4)
 
 
@@ -75,7 +78,7 @@ def test_mlp_has_the_papers_size_and_averages_under_a_gaussian():
 @pytest.mark.parametrize("size", [(1, 1), (3, 50), (33, 31)])
 def test_default_cascade_takes_any_size(size):
     cascade = build_cascade()
-    assert [stage.input.shape[-1] for stage in stages_of(cascade)] == [1, 2]
+    assert [stage.inputs[0].shape[-1] for stage in stages_of(cascade)] == [1, 2]
     assert cascade(np.zeros((1, *size, 1), np.float32)).shape == (1, *size, 1)
 
 
@@ -83,7 +86,7 @@ def test_default_cascade_takes_any_size(size):
     ("changes", "widths"), [({}, [16, 32]), ({"width": 8}, [8, 8]), ({"stages": 1}, [32])]
 )
 def test_first_width_narrows_only_a_stage_that_others_follow(changes, widths):
-    stages = stages_of(build_cascade(load_recipe(depth=1, **changes)))
+    stages = stages_of(build_cascade(load_recipe("ct2", depth=1, **changes)))
     assert [stage.get_layer(f"{stage.name}_head").filters for stage in stages] == widths
 
 
@@ -119,7 +122,7 @@ def test_faulty_recipe_names_the_key(tmp_path, fields, cause):
 
 
 def test_bands_stage_treats_every_noise_level_and_tissue_alike():
-    stage = build_stage(load_recipe(width=8, depth=1, residue_init="xavier"), 2)
+    stage = build_stage(load_recipe("ct2", width=8, depth=1, residue_init="xavier"), 2)
     stack = np.random.default_rng(0).normal(0, 20 / 512, (1, 36, 44, 2)).astype(np.float32)
     residue = stage(stack).numpy()
     np.testing.assert_allclose(stage(10 * stack + 1) / 10, residue, atol=0.02 * residue.std())

@@ -8,6 +8,7 @@ from keras_lowdose.scans.pairs import find_pairs, misalignment
 from keras_lowdose.scans.patients import group_patients
 from keras_lowdose.scans.series import Slice
 from keras_lowdose.training.patches import PatchSampler
+from keras_lowdose.training.phase import phases_of
 from keras_lowdose.training.plan import plan_slices
 from keras_lowdose.training.store import TARGET, SliceStore
 
@@ -90,7 +91,8 @@ def store(tmp_path):
 
 
 def sampler(store, recipe, phase=0):
-    return PatchSampler(store, [0, TARGET], [np.array([0, 1]), np.array([2])], recipe, (0, phase))
+    first = phases_of(recipe, False, smallest_px=45)[0]
+    return PatchSampler(store, first, [np.array([0, 1]), np.array([2])], recipe, (0, phase))
 
 
 def test_an_epoch_takes_150_patches_a_slice_shuffled_within_each_patient(store):
@@ -106,9 +108,11 @@ def test_an_epoch_takes_150_patches_a_slice_shuffled_within_each_patient(store):
 
 def test_patches_are_turned_cuts_of_both_images(store):
     patches = sampler(store, load_recipe())
-    batch = patches.batch(3)
+    batch = patches.batch(3).patches
     np.testing.assert_array_equal(batch[..., 0], -batch[..., 1])
-    np.testing.assert_array_equal(patches.batch(3, 1, 2), batch[1::2])
+    for field in ("patches", "probes", "floor_share"):
+        part, whole = (getattr(one, field) for one in (patches.batch(3, 1, 2), patches.batch(3)))
+        np.testing.assert_array_equal(part, whole[1::2])
     for patch, index, top, left, _ in zip(batch[..., 0], *patches.locate(3), strict=True):
         cut = store.stack([0], index)[top : top + 40, left : left + 40, 0]
         assert any(

@@ -11,10 +11,10 @@ from ..scans.hounsfield import AIR_HU, CEILING_HU, PADDING_BELOW_HU
 Tensor = Any
 Shape = tuple[int | None, ...]
 
-_saveable = keras.saving.register_keras_serializable("keras_lowdose")
+saveable = keras.saving.register_keras_serializable("keras_lowdose")
 
 
-@_saveable
+@saveable
 class FromHounsfield(keras.layers.Layer):
     """HU -> network units. Padding is shown as air, so that it leaves no halo."""
 
@@ -25,7 +25,7 @@ class FromHounsfield(keras.layers.Layer):
         return tf.expand_dims(seen / HU_PER_UNIT, -1)
 
 
-@_saveable
+@saveable
 class ToHounsfield(keras.layers.Layer):
     """(HU, what the network saw, what it made of it) -> the blended result in HU.
 
@@ -45,7 +45,7 @@ class ToHounsfield(keras.layers.Layer):
         return tf.expand_dims(hu + weight * (estimate - seen), -1)
 
 
-@_saveable
+@saveable
 class KeepCoarse(keras.layers.Layer):
     """(noisy, estimate) -> the estimate, with the coarse part of what it removed put back.
 
@@ -71,32 +71,35 @@ class KeepCoarse(keras.layers.Layer):
         return estimate
 
 
-@_saveable
-class BoxBlur(keras.layers.Layer):
+def box_blur(images: Tensor, size: int, training: bool) -> Tensor:
     """One channel's mean over a square of `size` pixels, or over the part of it in the image."""
+    if training and None not in images.shape[1:3]:
+        # TensorFlow pools one channel slowly. On a small patch, two products do the same.
+        planes = images[..., 0]
+        for _ in range(2):
+            places = np.arange(planes.shape[1])
+            within = np.abs(places[:, None] - places) <= size // 2
+            planes = tf.tensordot(planes, (within / within.sum(axis=0)).astype("f4"), (1, 0))
+        return planes[..., None]
+    for window in ((size, 1), (1, size)):
+        images = tf.nn.avg_pool2d(images, window, 1, "SAME")
+    return images
 
+
+@saveable
+class BoxBlur(keras.layers.Layer):
     def __init__(self, size: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.size = size
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
-        if training and None not in images.shape[1:3]:
-            # TensorFlow pools one channel slowly. On a small patch, two products do the same.
-            planes = images[..., 0]
-            for _ in range(2):
-                places = np.arange(planes.shape[1])
-                within = np.abs(places[:, None] - places) <= self.size // 2
-                planes = tf.tensordot(planes, (within / within.sum(axis=0)).astype("f4"), (1, 0))
-            return planes[..., None]
-        for window in ((self.size, 1), (1, self.size)):
-            images = tf.nn.avg_pool2d(images, window, 1, "SAME")
-        return images
+        return box_blur(images, self.size, training)
 
     def compute_output_shape(self, shape: Shape) -> Shape:
         return shape
 
 
-@_saveable
+@saveable
 class EdgePad(keras.layers.Layer):
     """Repeat edge pixels to round each side up to `multiple` and `smallest`, and add margins."""
 
@@ -128,7 +131,7 @@ class EdgePad(keras.layers.Layer):
         return shape[0], None, None, shape[3]
 
 
-@_saveable
+@saveable
 class CropLike(keras.layers.Layer):
     """(images, reference) -> the top left of `images`, as large as `reference`."""
 
@@ -141,7 +144,7 @@ class CropLike(keras.layers.Layer):
         return *shapes[1][:3], shapes[0][3]
 
 
-@_saveable
+@saveable
 class DepthToSpace(keras.layers.Layer):
     """Spread each pixel's channels over a block of 2 x 2 pixels."""
 
@@ -152,7 +155,7 @@ class DepthToSpace(keras.layers.Layer):
         return shape[0], None, None, (shape[3] or 0) // 4
 
 
-@_saveable
+@saveable
 class AveragePatches(keras.layers.Layer):
     """A grid of flattened patches, `stride` apart -> their mean under a Gaussian window.
 

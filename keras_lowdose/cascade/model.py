@@ -8,8 +8,9 @@ from ..core.errors import InputError, first_line
 from ..core.types import StrPath
 from ..models.folder import INPUT_NAME, KERAS_FILE, OUTPUT_NAME, ModelFolder, stage_output_name
 from ..models.recipe import NEWEST, Recipe, load_recipe
-from .layers import BoxBlur, FromHounsfield, KeepCoarse, Tensor, ToHounsfield
+from .layers import BoxBlur, CropLike, EdgePad, FromHounsfield, KeepCoarse, Tensor, ToHounsfield
 from .stages import OwnStage, build_stages
+from .survey import BLOCK_PX, Survey, TakeSurvey, WithinFloors
 
 layers = keras.layers
 
@@ -27,17 +28,41 @@ def build_cascade(
 
 
 def run_stages(
-    stages: Mapping[int, Callable[[Tensor], Tensor]], images: Mapping[int, Tensor], recipe: Recipe
+    stages: Mapping[int, Callable[[Tensor], Tensor]],
+    images: Mapping[int, Tensor],
+    recipe: Recipe,
+    floor_share: Tensor | None = None,
 ) -> dict[int, Tensor]:
     """The cascade's forward pass: `images`, and the output of each of `stages` by its number.
 
-    Image 0 is the input. All are [batch, height, width, 1] in network units.
+    Image 0 is the input. All are [batch, height, width, 1] in network units. Training gives a
+    `floor_share` for each patch, by which its noise floor is multiplied.
     """
+    if recipe.network != "floor":
+        return _chain(stages, images, recipe)
+    padded = {k: EdgePad(BLOCK_PX, name=f"image{k}_pad")(image) for k, image in images.items()}
+    survey = Survey(*TakeSurvey(name="survey")(padded[0], training=floor_share is not None))
+    if floor_share is not None:
+        survey = survey._replace(floor=survey.floor * floor_share[:, None, None])
+    estimates = _chain(stages, padded, recipe, survey)
+    cropped = {k: CropLike(name=f"stage{k}_crop")([estimates[k], images[0]]) for k in stages}
+    return {**images, **cropped}
+
+
+def _chain(
+    stages: Mapping[int, Callable[[Tensor], Tensor]],
+    images: Mapping[int, Tensor],
+    recipe: Recipe,
+    survey: Survey | None = None,
+) -> dict[int, Tensor]:
     images = dict(images)
     for k, residue_of in stages.items():
         seen = [images[earlier] for earlier in recipe.stack_of(k)]
         stack = layers.Concatenate(name=f"stage{k}_bypass")(seen) if k > 1 else seen[0]
-        images[k] = layers.Subtract(name=f"stage{k}_estimate")([images[k - 1], residue_of(stack)])
+        residue = residue_of([stack, *survey] if survey else stack)
+        images[k] = layers.Subtract(name=f"stage{k}_estimate")([images[k - 1], residue])
+        if survey:
+            images[k] = WithinFloors(name=f"stage{k}_bound")([images[0], images[k], survey.floor])
     return images
 
 

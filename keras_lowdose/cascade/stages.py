@@ -8,7 +8,8 @@ from ..core.errors import InputError
 from ..models.recipe import Recipe
 from .layers import Tensor
 from .networks import cnn, mlp, redcnn
-from .unet import bands, unet
+from .survey import Survey
+from .unet import bands, floor, unet
 
 OwnStage = Callable[[Tensor], Tensor]
 """Applies new Keras layers to a stack [batch, height, width, image]; returns one channel."""
@@ -30,7 +31,13 @@ def build_stage(
     stack = keras.Input((None, None, len(recipe.stack_of(number))), name=f"{name}_stack")
     if own or recipe.network == "custom":
         return keras.Model(stack, _own_residue(own, stack), name=name)
-    sized = recipe.model_copy(update={"width": recipe.width_of(number)})
+    sizes = {"width": recipe.width_of(number), "depth": recipe.depth_of(number)}
+    sized = recipe.model_copy(update=sizes)
+    if recipe.network == "floor":
+        survey = [keras.Input((None, None), name=f"{name}_{plane}") for plane in Survey._fields]
+        return keras.Model(
+            [stack, *survey], floor([stack, *survey], sized, name, policy), name=name
+        )
     return keras.Model(stack, _NETWORKS[recipe.network](stack, sized, name, policy), name=name)
 
 

@@ -2,12 +2,14 @@
 
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 from ..core.backend import keras
 from ..models.recipe import Recipe
 from ..models.units import HU_PER_UNIT
 from .layers import BoxBlur, CropLike, DepthToSpace, EdgePad, Tensor
 from .networks import conv, last_conv
+from .survey import StageFeatures
 
 layers, ops = keras.layers, keras.ops
 
@@ -18,6 +20,40 @@ _LOWEST_LEVEL = 0.05 / HU_PER_UNIT
 _HIGH_PASS_SHARE = 1 / 1.6
 """About how much of CT noise the finest band holds."""
 _AIR_FROM, _AIR_RAMP = -850 / HU_PER_UNIT, 120 / HU_PER_UNIT
+_FEWEST_OUTER_CHANNELS = 16
+"""One AVX-512 register: fewer would be no faster."""
+
+
+def floor(inputs: list[Tensor], recipe: Recipe, name: str, policy: str) -> Tensor:
+    """Takes the stack and then the input's `Survey`. Like `bands`, it has no biases.
+
+    `depth` blocks at half resolution lie around `depth` of the full width at a quarter.
+    """
+    hidden = partial(conv, policy=policy, use_bias=False)
+    outer_width = max(recipe.width // 3, min(recipe.width, _FEWEST_OUTER_CHANNELS))
+
+    def linear(x: Tensor, width: int, layer: str, size: int, **options: Any) -> Tensor:
+        return hidden(width, layer, size=size, kernel_initializer="lecun_normal", **options)(x)
+
+    def blocks(x: Tensor, count: int, prefix: str) -> Tensor:
+        for block in (f"{prefix}{index}" for index in range(count)):
+            small = keras.initializers.VarianceScaling(0.1)
+            y = linear(x, 2 * x.shape[-1], f"{block}_conv1", 3, activation="relu")
+            y = hidden(x.shape[-1], f"{block}_conv2", size=1, kernel_initializer=small)(y)
+            x = layers.Add(name=f"{block}_add", dtype=policy)([x, y])
+        return x
+
+    x = StageFeatures(name=f"{name}_features")(inputs)
+    x = linear(x, outer_width, f"{name}_head", 4, strides=2)
+    half = blocks(x, recipe.depth // 2, f"{name}_level0_encode")
+    x = linear(half, recipe.width, f"{name}_level0_down", 2, strides=2, padding="valid")
+    x = blocks(x, recipe.depth, f"{name}_level1_encode")
+    x = linear(x, 4 * outer_width, f"{name}_level0_up", 1)
+    x = DepthToSpace(name=f"{name}_to_half", dtype=policy)(x)
+    x = layers.Add(name=f"{name}_skip", dtype=policy)([half, x])
+    x = blocks(x, recipe.depth - recipe.depth // 2, f"{name}_level0_decode")
+    x = last_conv(4, recipe, f"{name}_tail", use_bias=False)(x)
+    return DepthToSpace(name=f"{name}_residue")(x)
 
 
 def bands(stack: Tensor, recipe: Recipe, name: str, policy: str) -> Tensor:

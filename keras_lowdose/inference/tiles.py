@@ -20,6 +20,7 @@ _STEPS_PX = (16, 48, 64, 240, 256)
 _PROBE_SHAPE = (48, 1024)
 _SAME_HU = 0.005
 """Above the rounding of float32 at 3000 HU, and far below what a file stores."""
+_QUIET_SHARE = 0.05
 _MARGIN_PER_REACH = 1.25
 
 
@@ -95,6 +96,9 @@ def _reach_of_cut(network: Network, step_px: int) -> int:
     rows, columns = _PROBE_SHAPE[0], _PROBE_SHAPE[1] + 2 * step_px
     noise_hu = np.geomspace(3, 300, rows)[:, None] * rng.standard_normal((rows, columns))
     whole = noise_hu.clip(AIR_HU).astype(np.float32)
+    # Quiet tissue rules a noise floor from afar, so its loss shows further than any edge.
+    whole[:, :step_px] *= _QUIET_SHARE
+    whole[:, -step_px:] *= _QUIET_SHARE
     whole[:, [0, -1]] = AIR_HU, CEILING_HU
     cut = whole[:, step_px:-step_px].copy()
     harsh = rng.choice([AIR_HU, CEILING_HU], (rows // 8, 2)).repeat(8, axis=0)

@@ -11,14 +11,17 @@ from ..core.errors import InputError, first_line
 _PRESET_FOLDER = Path(__file__).with_name("presets")
 PRESETS = sorted(path.stem for path in _PRESET_FOLDER.glob("*.toml"))
 """A preset never changes, since users' files inherit from it. A better one gets a new number."""
-NEWEST = "ct2"
+NEWEST = "ct3"
 _FIRST = "ct1"
 """What the name `default` stands for, and the base of a file that names none."""
+CELL_PX = 32
+"""The least square that holds a probe of the contrast loss."""
 _MAX_FILE_BYTES = 2**20
 _OF_THE_MODEL = {
-    *("network", "stages", "width", "first_width", "depth", "stack", "residue_init"),
+    *("network", "stages", "width", "first_width", "depth", "first_depth", "stack", "residue_init"),
     *("keep_coarse_px", "keep_coarse_passes", "keep_mean_px"),
-    *("target", "loss", "contrast_weight", "disc_share"),
+    *("target", "loss", "contrast_weight", "contrast_square_weight", "disc_share"),
+    *("hard_tiles", "fine_tuning_share"),
 }
 
 
@@ -30,11 +33,12 @@ class Recipe(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
-    network: Literal["bands", "unet", "cnn", "mlp", "redcnn", "custom"]
+    network: Literal["floor", "bands", "unet", "cnn", "mlp", "redcnn", "custom"]
     stages: int = Field(ge=1, le=32)
     width: int = Field(ge=1, le=1024)
     first_width: int = Field(default=1024, ge=1, le=1024)
     depth: int = Field(ge=1, le=64)
+    first_depth: int = Field(default=64, ge=1, le=64)
     stack: Literal["last", "all"]
     residue_init: Literal["xavier", "zeros"]
     keep_coarse_px: float = Field(default=0.0, ge=0, le=16)
@@ -42,23 +46,28 @@ class Recipe(BaseModel):
     keep_mean_px: int = Field(default=0, ge=0, le=31)
 
     patch_size: int = Field(ge=4, le=512)
+    joint_patch_size: int = Field(default=0, ge=0, le=512)
     patches_per_slice: Annotated[int, Field(ge=1, le=10_000)] | Literal["unlimited"]
     batch_size: int = Field(ge=1, le=4096)
     steps: int = Field(ge=1)
     joint_steps: int = Field(ge=0)
     learning_rate: float = Field(gt=0)
+    fine_tuning_share: float = Field(default=0.25, gt=0, le=1)
     schedule: Literal["constant", "cosine"]
     optimizer: Literal["adam", "muon"] = "adam"
     adam_beta2: float = Field(gt=0, lt=1)
     weight_penalty: float = Field(ge=0)
+    weight_decay: float = Field(default=0.0, ge=0, le=1)
     target: Literal["full_dose", "noise_free"] = "full_dose"
-    loss: Literal["l2", "rms", "relative_rms"]
+    loss: Literal["l2", "rms", "relative_rms", "cell_rms"]
     contrast_weight: float = Field(default=0.0, ge=0)
+    contrast_square_weight: float = Field(default=0.0, ge=0)
     disc_share: float = Field(default=0.0, ge=0, le=1)
     precision: Literal["auto", "float32"]
 
     dose: float = Field(ge=0.01, lt=1)
     varied_slices: int = Field(ge=0, le=1_000_000)
+    hard_tiles: bool = False
     validation_share: float = Field(ge=0, lt=1)
 
     @model_validator(mode="after")
@@ -67,9 +76,14 @@ class Recipe(BaseModel):
             raise ValueError('a redcnn has a depth of 5; try base = "redcnn"')
         if self.keep_mean_px and self.keep_mean_px % 2 == 0:
             raise ValueError(f"keep_mean_px must be odd or 0; got {self.keep_mean_px}")
-        if self.contrast_weight and (self.loss != "relative_rms" or self.patch_size < 32):
+        if self.contrast_weight and (self.loss in ("l2", "rms") or self.patch_size < CELL_PX):
             raise ValueError(
-                'a contrast_weight needs loss = "relative_rms" and a patch_size of at least 32'
+                'a contrast_weight needs loss = "relative_rms" or "cell_rms", and a patch_size of '
+                f"at least {CELL_PX}"
+            )
+        if self.joint_patch_size % CELL_PX:
+            raise ValueError(
+                f"joint_patch_size must be a multiple of {CELL_PX}; got {self.joint_patch_size}"
             )
         if self.network == "mlp" and self.patch_size > 32:
             raise ValueError('an mlp needs a patch_size of at most 32; try base = "mlp"')
@@ -79,8 +93,8 @@ class Recipe(BaseModel):
     def architecture(self) -> tuple[object, ...]:
         """Two recipes that agree in this can exchange weights."""
         patch = self.patch_size if self.network == "mlp" else None
-        widths = [self.width_of(stage) for stage in range(1, self.stages + 1)]
-        return self.network, widths, self.depth, self.stack, patch
+        sizes = [(self.width_of(k), self.depth_of(k)) for k in range(1, self.stages + 1)]
+        return self.network, sizes, self.stack, patch
 
     def for_model(self, model: "Recipe") -> "Recipe":
         """This recipe's schedule and data, for fine-tuning a model of another architecture.
@@ -97,6 +111,10 @@ class Recipe(BaseModel):
     def width_of(self, stage: int) -> int:
         """`first_width` narrows stage 1 where others follow it."""
         return min(self.first_width, self.width) if stage == 1 < self.stages else self.width
+
+    def depth_of(self, stage: int) -> int:
+        """`first_depth` shortens it likewise."""
+        return min(self.first_depth, self.depth) if stage == 1 < self.stages else self.depth
 
     def stack_of(self, stage: int) -> list[int]:
         """The images that stage `stage` (from 1) sees: 0 is the input, k is stage k's output."""

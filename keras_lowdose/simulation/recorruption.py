@@ -9,6 +9,7 @@ from scipy import fft, ndimage
 
 from ..core.types import Array, Image
 from .dose import lowest_value
+from .lookalikes import with_lookalikes
 from .phantoms import random_phantom
 from .structures import log_uniform, random_structures
 from .variation import has_sharp_kernel, turned_and_zoomed
@@ -27,11 +28,25 @@ def recorrupt(full: Image, noise: Image, dose: float, weight: float = 1.0) -> Ar
 
 
 def varied_tile(
+    full: Image,
+    noise: Image,
+    dose: float,
+    shape: tuple[int, int],
+    rng: np.random.Generator,
+    hard: bool = False,
+) -> Array:
+    """`recorrupt` for a tile of `shape`, at another noise level, kernel and pixel size.
+
+    With `hard`, some tiles also get structure that looks like noise, or noise that looks like it.
+    """
+    is_phantom = rng.random() < _PHANTOM_SHARE
+    tile = _phantom_pair(shape, rng) if is_phantom else _scan_pair(full, noise, dose, shape, rng)
+    return _within_store(with_lookalikes(tile, rng) if hard else tile)
+
+
+def _scan_pair(
     full: Image, noise: Image, dose: float, shape: tuple[int, int], rng: np.random.Generator
 ) -> Array:
-    """`recorrupt` for a tile of `shape`, at another noise level, kernel and pixel size."""
-    if rng.random() < _PHANTOM_SHARE:
-        return _phantom_pair(shape, rng)
     zoom = _random_zoom(rng)
     box = _body_box(full, round(1.3 * max(shape) / zoom) if zoom != 1 else max(shape), rng)
     weight = log_uniform(0.6, 1.65, rng) if rng.random() < 0.8 else log_uniform(1.65, 7, rng)
@@ -47,7 +62,7 @@ def varied_tile(
         images[0] += rng.uniform(0, 0.25) * noise_hu * rng.standard_normal(shape, np.float32)
     if rng.random() < 0.4:
         images += random_structures(shape, max(noise_hu, 1), rng)
-    return _within_store(images)
+    return images
 
 
 def _random_zoom(rng: np.random.Generator) -> float:
@@ -106,7 +121,7 @@ def _phantom_pair(shape: tuple[int, int], rng: np.random.Generator) -> Array:
     clean = whole[top : top + shape[0], left : left + shape[1]]
     clean = clean + random_structures(shape, noise_hu, rng)
     noise = noise_hu * _coloured_noise(shape, rng) * (rng.random() > 0.15)
-    return _within_store(np.stack([clean + noise, clean]))
+    return np.stack([clean + noise, clean])
 
 
 def _coloured_noise(shape: tuple[int, int], rng: np.random.Generator) -> Image:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -39,7 +40,7 @@ class Fit:
     ) -> None:
         self._run, self._budget, self._progress, self._on_row = run, budget, progress, on_row
         self._state = run.state
-        self._phases = phases_of(run.recipe, run.is_fine_tuning)
+        self._phases = phases_of(run.recipe, run.is_fine_tuning, run.plan.smallest_px)
         self._passes = Passes(run.stages, run.recipe, run.store, run.plan.validation)
 
     def run(self) -> list[Row]:
@@ -56,10 +57,8 @@ class Fit:
         return self._state.history
 
     def _score_start(self) -> None:
-        stages = self._run.recipe.stages
-        whole = Phase(
-            "start", range(stages, stages + 1), 0, self._phases[0].images, range(1, stages + 1)
-        )
+        every = range(1, self._run.recipe.stages + 1)
+        whole = replace(self._phases[0], name="start", stages=every[-1:], run=every)
         if scores := self._passes.validation_psnr(whole):
             before, start = scores.values()
             log.info(f"The starting model scores {start:.2f} dB, and the input {before:.2f} dB.")
@@ -71,7 +70,7 @@ class Fit:
         for variable, value in zip(optimizer.variables, state.optimizer, strict=False):
             variable.assign(value)
         seed = (run.seed, state.phase)
-        sampler = PatchSampler(run.store, phase.images, run.plan.patients, run.recipe, seed)
+        sampler = PatchSampler(run.store, phase, run.plan.patients, run.recipe, seed)
         datasets = partial(sampler.dataset, state.step)
         batches = iter(run.strategy.distribute_datasets_from_function(datasets))
 

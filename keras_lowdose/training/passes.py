@@ -1,6 +1,7 @@
 """Passes of the stages over whole slices: for validation, and to give the next stage its input."""
 
 import time
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,10 @@ def scoring_blend(recipe: Recipe) -> float:
     return DEFAULT_BLEND if recipe.target == "noise_free" else 1.0
 
 
+def _any_size(inputs: Any) -> Any:
+    return keras.tree.map_structure(lambda one: tf.TensorSpec(one.shape), inputs)
+
+
 class Passes:
     """The first `validation` slices of `store` are held out."""
 
@@ -29,9 +34,7 @@ class Passes:
     ) -> None:
         self._recipe, self._store, self._validation = recipe, store, validation
         self._residues = {
-            k: tf.function(
-                stage, input_signature=[tf.TensorSpec(stage.input.shape)], autograph=False
-            )
+            k: tf.function(stage, input_signature=[_any_size(stage.input)], autograph=False)
             for k, stage in enumerate(stages, start=1)
         }
 

@@ -6,15 +6,32 @@ That is what lets a resumed run, and any number of devices, see exactly the same
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.backend import tf
 from ..core.types import Array
 from ..models.recipe import Recipe
-from .probes import PROBED_SHARE, random_probe
+from .phase import Phase
+from .probes import PROBED_SHARE, probe_patch
 from .store import SliceStore
+
+_FLOOR_SHARES = (0.65, 1.05)
+"""A whole slice has quieter tissue within reach than a patch has, and so a lower noise floor."""
+
+
+class Batch(NamedTuple):
+    """One device's part of a step."""
+
+    patches: Array
+    """[patch, row, column, image], for the images of the phase."""
+    probes: Array
+    """[patch, row, column, 1]. Zeros but in the first patches, under a contrast loss."""
+    shift: Array
+    """The probes' grid moves, or a network would know their places from the patch's border."""
+    floor_share: Array
+    """[patch]."""
 
 
 def _scramble(keys: Array) -> Array:
@@ -26,17 +43,17 @@ def _scramble(keys: Array) -> Array:
 
 
 class PatchSampler:
-    """Draws patches of `images` from the store; `patients` lists each one's slices in it."""
+    """Draws a phase's patches from the store; `patients` lists each one's slices in it."""
 
     def __init__(
         self,
         store: SliceStore,
-        images: list[int],
+        phase: Phase,
         patients: Sequence[Array],
         recipe: Recipe,
         seed: tuple[int, int],
     ) -> None:
-        self.store, self.images, self.recipe, self.seed = store, images, recipe, seed
+        self.store, self.phase, self.recipe, self.seed = store, phase, recipe, seed
         self._slices = np.concatenate(patients)
         self._starts = np.cumsum([0, *map(len, patients)])
         self._salts = np.random.SeedSequence(seed).generate_state(4, np.uint64)
@@ -44,7 +61,7 @@ class PatchSampler:
 
     def locate(self, step: int) -> tuple[Array, Array, Array, Array]:
         """The slice, top row, left column and one of eight turns for each patch of a batch."""
-        size, batch = self.recipe.patch_size, self.recipe.batch_size
+        size, batch = self.phase.patch_size, self.phase.batch_size
         per_slice = self.recipe.patches_per_slice
         patches = np.arange(step * batch, (step + 1) * batch)
         if per_slice != "unlimited":
@@ -61,44 +78,43 @@ class PatchSampler:
             turn % 8 * (self.recipe.varied_slices > 0),
         )
 
-    def batch(self, step: int, part: int = 0, parts: int = 1) -> Array:
-        """One device's part of the batch: [patch, row, column, image].
-
-        For a contrast loss there is one more image: a probe in the first patches, else zeros.
-        """
+    def batch(self, step: int, part: int = 0, parts: int = 1) -> Batch:
         slices, top, left, turn = (values[part::parts] for values in self.locate(step))
-        width, along = self.store.shapes[slices, 1], np.arange(self.recipe.patch_size)
+        width, along = self.store.shapes[slices, 1], np.arange(self.phase.patch_size)
         down = np.where(turn[:, None] & 1, along[::-1], along) * width[:, None]
         across = np.where(turn[:, None] & 2, along[::-1], along)
         rows, columns = np.where(turn[:, None] & 4, [across, down], [down, across])
         corner = self.store.offsets[slices] + top * width + left
         pixels = (corner[:, None] + rows)[:, :, None] + columns[:, None, :]
-        patches = self.store.gather(self.images, pixels)
-        if not self.recipe.contrast_weight:
-            return patches
+        patches = self.store.gather(self.phase.images, pixels)
+
+        size, count = self.phase.patch_size, self.phase.batch_size
+        rng = np.random.default_rng([*self.seed, step, count])
+        floor_share = rng.uniform(*_FLOOR_SHARES, count)[part::parts].astype(np.float32)
+        shift = rng.integers(0, size if self.recipe.loss == "cell_rms" else 1, 2, np.int32)
         probes = np.zeros_like(patches[..., :1])
-        for at, number in enumerate(
-            range(part, math.ceil(PROBED_SHARE * self.recipe.batch_size), parts)
-        ):
+        probed = math.ceil(PROBED_SHARE * count) if self.recipe.contrast_weight else 0
+        for at, number in enumerate(range(part, probed, parts)):
             rng = np.random.default_rng([*self.seed, step, number])
             noisy, target = patches[at, ..., 0], patches[at, ..., -1]
-            probes[at, ..., 0] = random_probe(noisy, target, self.recipe.disc_share, rng)
-        return np.concatenate([patches, probes], axis=-1)
+            probes[at, ..., 0] = probe_patch(noisy, target, self.recipe, shift, rng)
+        return Batch(patches, probes, shift, floor_share)
 
     def dataset(self, first_step: int, context: Any) -> Any:
         """The endless tf.data pipeline of one machine: its devices' parts, step after step."""
         parts = context.num_replicas_in_sync
         local = parts // context.num_input_pipelines
-        size = self.recipe.patch_size
-        channels = len(self.images) + bool(self.recipe.contrast_weight)
+        square = (None, self.phase.patch_size, self.phase.patch_size)
+        shapes = [(*square, len(self.phase.images)), (*square, 1), (2,), (None,)]
+        dtypes = [tf.float32, tf.float32, tf.int32, tf.float32]
 
-        def load(count: Any) -> Array:
+        def load(count: Any) -> Batch:
             step, device = divmod(int(count), local)
             return self.batch(step, context.input_pipeline_id * local + device, parts)
 
-        def traced(count: Any) -> Any:
-            patches = tf.numpy_function(load, [count], tf.float32, stateful=False)
-            return tf.ensure_shape(patches, (None, size, size, channels))
+        def traced(count: Any) -> Batch:
+            fields = tf.numpy_function(load, [count], dtypes, stateful=False)
+            return Batch(*map(tf.ensure_shape, fields, shapes))
 
         return tf.data.Dataset.counter(first_step * local).map(traced).prefetch(2 * local)
 

@@ -57,6 +57,11 @@ class Plan:
         return [entry.shape for entry in self.entries]
 
     @property
+    def smallest_px(self) -> int:
+        """The shortest side of any slice that is trained on."""
+        return min(min(shape) for shape in self.shapes[self.validation :])
+
+    @property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(str(self.summary).encode())
         for entry in self.entries:
@@ -144,7 +149,7 @@ def plan_slices(
 def _copy(pair: Pair, index: int, copy: int, recipe: Recipe) -> Entry:
     shape = pair.full.planes[index].shape
     if recipe.target == "noise_free" and recipe.varied_slices:
-        side = max(TILE_PX, 2 * recipe.patch_size)
+        side = max(TILE_PX, 2 * recipe.patch_size, recipe.joint_patch_size)
         return Entry(pair, index, (min(shape[0], side), min(shape[1], side)), copy, True)
     is_varied = copy % _EVERY_NTH_COPY_IS_PLAIN > 0 if pair.low else recipe.varied_slices > 0
     return Entry(pair, index, shape, copy, is_varied)

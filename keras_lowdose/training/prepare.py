@@ -20,7 +20,7 @@ from .checkpoint import State, load_state, save_state
 from .devices import fastest_policy
 from .filling import fill_store
 from .plan import Plan, plan_slices
-from .record import FINE_TUNING_RATE, Record, read_record
+from .record import Record, read_record
 from .store import SliceStore
 from .workspace import clear, workspace_of
 
@@ -58,12 +58,19 @@ class Prepared:
     policy: str
     strategy: Any
     seed: int
-    is_fine_tuning: bool
+    start: list[Array]
+    """The weights of the model that is fine-tuned, if there is one."""
     is_chief: bool
 
     @property
+    def is_fine_tuning(self) -> bool:
+        return bool(self.start)
+
+    @property
     def peak_rate(self) -> float:
-        return self.recipe.learning_rate * (FINE_TUNING_RATE if self.is_fine_tuning else 1)
+        return self.recipe.learning_rate * (
+            self.recipe.fine_tuning_share if self.is_fine_tuning else 1
+        )
 
 
 def prepare(pairs: list[Pair], request: Request, progress: Progress) -> Prepared:
@@ -94,9 +101,7 @@ def prepare(pairs: list[Pair], request: Request, progress: Progress) -> Prepared
     is_chief = request.worker is None
     if is_chief:
         save_state(folder, state)
-    return Prepared(
-        recipe, plan, store, stages, state, policy, strategy, seed, bool(start), is_chief
-    )
+    return Prepared(recipe, plan, store, stages, state, policy, strategy, seed, start, is_chief)
 
 
 def assign_weights(stages: list[keras.Model], weights: list[Array]) -> None:

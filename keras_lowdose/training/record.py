@@ -13,7 +13,6 @@ from .muon import is_hidden_kernel
 from .phase import rate_factor
 
 RECORD_FILE = "run.json"
-FINE_TUNING_RATE = 0.25
 _MAY_CHANGE = {"learning_rate", "keep_coarse_px", "keep_coarse_passes", "keep_mean_px"}
 """The rate may be lowered after a NaN, and the others act only on the finished cascade."""
 
@@ -65,7 +64,7 @@ def _with_saved_rate(recipe: Recipe, state: State, is_fine_tuning: bool) -> Reci
     if not state.optimizer:
         return recipe
     done_then = state.done * (state.step - 1) / state.step
-    factor = rate_factor(recipe, done_then) * (FINE_TUNING_RATE if is_fine_tuning else 1)
+    factor = rate_factor(recipe, done_then) * (recipe.fine_tuning_share if is_fine_tuning else 1)
     _, last_rate, *_ = state.optimizer
     return load_recipe(recipe, learning_rate=float(f"{float(last_rate) / factor:.4g}"))
 

@@ -7,6 +7,7 @@ from ..core.backend import keras, tf
 from ..models.recipe import Recipe
 from .losses import batch_loss
 from .muon import Muon
+from .patches import Batch
 from .phase import Phase
 
 
@@ -18,12 +19,14 @@ def compile_step(
     kernels = [variable for variable in variables if variable.name == "kernel"]
     with strategy.scope():
         kind = Muon if recipe.optimizer == "muon" else keras.optimizers.Adam
-        optimizer = kind(recipe.learning_rate, beta_2=recipe.adam_beta2)
+        optimizer = kind(
+            recipe.learning_rate, beta_2=recipe.adam_beta2, weight_decay=recipe.weight_decay or None
+        )
         optimizer.build(variables)
 
-    def on_device(patches: Tensor) -> Tensor:
+    def on_device(batch: Batch) -> Tensor:
         with tf.GradientTape() as tape:
-            loss = batch_loss(stages, phase, recipe, patches) / recipe.batch_size
+            loss = batch_loss(stages, phase, recipe, batch) / phase.batch_size
             if recipe.weight_penalty:
                 penalty = tf.add_n([tf.nn.l2_loss(kernel) for kernel in kernels])
                 loss += recipe.weight_penalty * penalty / strategy.num_replicas_in_sync

@@ -26,6 +26,7 @@ from .fit import Fit
 from .history import Row, check_log_folder, tensorboard_logger
 from .passes import scoring_blend
 from .prepare import Prepared, Request, prepare
+from .outcome import settle
 from .record import read_record
 from .save import check_saveable, save_model
 from .workspace import workspace, workspace_of
@@ -112,6 +113,7 @@ def train(
         if draft is None:
             return None
         card = _with_results(card, run, history, budget)
+        card = settle(card, run)
         card = replace(card, initialised_from=parent.card if parent else None)
         save_model(run.stages, card, history, draft)
     return card
