@@ -10,6 +10,7 @@ from .options import (
     Out,
     Overwrite,
     Preview,
+    Shard,
     Source,
     Stages,
     Threads,
@@ -24,6 +25,7 @@ def command(
     noise_hu: NoiseHu = None,
     stages: Stages = None,
     mirror: Mirror = False,
+    shard: Shard = None,
     preview: Preview = None,
     json: Json = None,
     threads: Threads = None,
@@ -31,7 +33,7 @@ def command(
     assume_hu: AssumeHu = False,
 ) -> None:
     """Denoise every CT series in IN."""
-    from ..inference.files import Denoised, denoise_files
+    from ..inference.files import denoise_files
 
     with progress_bar() as progress:
         result = denoise_files(
@@ -42,16 +44,17 @@ def command(
             noise_hu=noise_hu,
             stages=stages,
             mirror=mirror,
+            shard=shard,
             preview=preview,
             json_path=json,
             overwrite=overwrite,
             assume_hu=assume_hu,
             progress=progress,
         )
-    say(f"Device: {result.device}")
-    if not isinstance(result, Denoised):
+    if result.manifest:
         finish_cohort(result, "Denoised")
         return
+    say(f"Device: {result.device}")
     list_skipped(result.skipped)
     for series in result.series:
         say(f"{series.name}: {series.summary}")

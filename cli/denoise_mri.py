@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from .cohort import finish_cohort
 from .console import list_skipped, progress_bar, say
-from .options import Json, Mirror, Overwrite, Preview, Seed, Threads
+from .options import Json, Mirror, Overwrite, Preview, Seed, Shard, Threads
 
 
 def command(
@@ -35,6 +35,7 @@ def command(
     ] = False,
     seed: Seed = 0,
     mirror: Mirror = False,
+    shard: Shard = None,
     noise_map: Annotated[
         Path | None,
         Option(
@@ -48,7 +49,6 @@ def command(
 ) -> None:
     """Denoise MR scans, each with a network trained on that scan alone."""
     from ..mri.files import denoise_mri_files
-    from ..mri.outcome import Outcome
 
     with progress_bar() as progress:
         result = denoise_mri_files(
@@ -62,15 +62,14 @@ def command(
             keep_floor=keep_floor,
             seed=seed,
             mirror=mirror,
+            shard=shard,
             noise_map=noise_map,
             preview=preview,
             json_path=json,
             overwrite=overwrite,
             progress=progress,
         )
-    if not isinstance(result, Outcome):
-        if result.device:
-            say(f"Device: {result.device}")
+    if result.manifest:
         finish_cohort(result, "Denoised")
         return
     list_skipped(result.skipped)

@@ -41,6 +41,10 @@ NoiseHu = Annotated[
 Mirror = Annotated[
     bool, Option("--mirror", help="Write one result for each scan, at its path under IN.")
 ]
+Shard = Annotated[
+    str | None,
+    Option(metavar="K/N", help="Take the K-th of N shares of a cohort, counting from 1."),
+]
 Json = Annotated[Path | None, Option(metavar="F.json", help="Also save the figures.")]
 Threads = Annotated[
     int | None,
@@ -55,7 +59,9 @@ Stages = Annotated[int | None, Option(metavar="K", help="Use only the first K st
 Preview = Annotated[
     Path | None, Option(metavar="P.png", help="Also save before, after and the removed noise.")
 ]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace a file, or a folder that is an earlier result.")
+]
 AssumeHu = Annotated[
     bool, Option("--assume-hu", help="Take the values as HU even if no air is in view.")
 ]

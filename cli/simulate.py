@@ -5,7 +5,7 @@ from typer import Option
 from ..core.defaults import DEFAULT_DOSE
 from .cohort import finish_cohort
 from .console import list_skipped, progress_bar, say
-from .options import AssumeHu, Mirror, Out, Overwrite, Seed, Source, Threads
+from .options import AssumeHu, Mirror, Out, Overwrite, Seed, Shard, Source, Threads
 
 
 def command(
@@ -16,12 +16,13 @@ def command(
     ] = DEFAULT_DOSE,
     seed: Seed = 0,
     mirror: Mirror = False,
+    shard: Shard = None,
     threads: Threads = None,
     overwrite: Overwrite = False,
     assume_hu: AssumeHu = False,
 ) -> None:
     """Make a lower-dose twin of a CT scan."""
-    from ..simulation.simulate import Simulated, simulate_files
+    from ..simulation.simulate import simulate_files
 
     with progress_bar() as progress:
         result = simulate_files(
@@ -30,11 +31,12 @@ def command(
             dose,
             seed=seed,
             mirror=mirror,
+            shard=shard,
             overwrite=overwrite,
             assume_hu=assume_hu,
             progress=progress,
         )
-    if not isinstance(result, Simulated):
+    if result.manifest:
         finish_cohort(result, "Simulated")
         return
     list_skipped(result.skipped)

@@ -155,6 +155,13 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def add_litter(folder):
+    """What macOS, Windows and a Synology server leave in a folder that they have shown."""
+    (folder / "@eaDir/00001.dcm").mkdir(parents=True)
+    for name in ("._00001.dcm", ".DS_Store", "desktop.ini", "@eaDir/00001.dcm/SYNOINDEX"):
+        (folder / name).write_bytes(b"\0\5\x16\7")
+
+
 def write_toml(path, **fields):
     path.write_text("".join(f"{key} = {value!r}\n" for key, value in fields.items()))
     return path

@@ -1,67 +1,31 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import nibabel
 import numpy as np
 import pytest
 import SimpleITK
 from builders import (
+    add_litter,
     axial_image,
+    edit,
     hu_of,
     noisy_pair,
     phantom,
-    save_nifti,
     snapshot,
     voxels_of,
     write_series,
 )
+from cohort_builders import MANIFEST, copy_cohort, names_in, records_in, save_ct, save_mr
 from pydicom.uid import MRImageStorage
 
 import keras_lowdose
 from keras_lowdose.core import staging
 from keras_lowdose.core.errors import InputError
-from keras_lowdose.runs import run_cohort, source_name
-from keras_lowdose.scans.io import write_all
+from keras_lowdose.scans.bids import source_name
 from keras_lowdose.scans.pairs import find_pairs
-from keras_lowdose.scans.series import Derivation
-
-MANIFEST = "lowdose-manifest.json"
-
-
-def save_ct(path, seed=0, shape=(64, 72)):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    nibabel.save(axial_image(noisy_pair(2, shape, seed)[1], np.int16), path)
-    return path
-
-
-def save_mr(path):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return save_nifti(path, np.random.default_rng(0).uniform(1, 3, (20, 20, 2)).astype("f4"))
-
-
-def names_in(folder):
-    return {path.relative_to(folder).as_posix() for path in snapshot(folder)} - {MANIFEST}
-
-
-def records_in(folder):
-    return {scan["source"]: scan for scan in json.loads((folder / MANIFEST).read_text())["scans"]}
-
-
-def copy_cohort(root, modality="CT", jobs=None, settings=None, source="in", **options):
-    """Runs a cohort whose work is to copy, and gives each scan's status."""
-
-    def work(job):
-        for draft, found in job.outputs.items():
-            copy = Derivation("copy", "A copy.")
-            write_all(found, draft, lambda series: (s.values for s in series.slices()), copy)
-        if jobs is not None:
-            jobs.append(job)
-        return [{"sigma": 1}]
-
-    options |= {"modality": modality, "label": "denoised", "settings": settings or {}}
-    cohort = run_cohort(root / source, root / "out", work, **options)
-    return {scan.source: scan.status for scan in cohort.scans}
 
 
 def test_folder_of_volume_files_keeps_paths_formats_and_values(lowdose, tmp_path):
@@ -198,8 +162,17 @@ def test_run_that_dies_just_after_placing_a_result_goes_on(tmp_path, monkeypatch
 
 def test_second_run_into_one_tree_is_locked_out(tmp_path):
     save_ct(tmp_path / "in/a.nii")
-    with staging.locked(tmp_path / "out" / MANIFEST), pytest.raises(InputError, match="Another"):
-        copy_cohort(tmp_path)
+    save_ct(tmp_path / "in/b.nii")
+    refused = []
+
+    def meanwhile(task, done):
+        for shard in [] if refused else [None, "2/2"]:
+            with pytest.raises(InputError, match="Another run"):
+                copy_cohort(tmp_path, shard=shard)
+            refused.append(shard)
+
+    assert set(copy_cohort(tmp_path, progress=meanwhile).values()) == {"done"}
+    assert len(refused) == 2
 
 
 def test_dicom_keeps_its_folders_and_no_name_from_a_zip_becomes_a_path(tmp_path):
@@ -234,7 +207,7 @@ def test_masks_are_left_out_by_name_or_by_content(tmp_path):
 def test_bids_dataset_becomes_a_derivative_dataset(tmp_path):
     source, jobs = tmp_path / "in", []
     anat = "sub-01/anat/sub-01_"
-    for name in ("part-mag_T2w", "part-phase_T2w", "desc-preproc_T1w", "part-phase_PDw", "dseg"):
+    for name in ("part-mag_T2w", "part-phase_T2w", "desc-preproc_T1w", "dseg"):
         save_mr(source / f"{anat}{name}.nii.gz")
     save_mr(source / "sub-01/dwi/sub-01_dwi.nii")
     save_mr(source / f"derivatives/other/{anat}desc-x_T1w.nii")
@@ -259,7 +232,7 @@ def test_bids_dataset_becomes_a_derivative_dataset(tmp_path):
         *(f"sub-01/dwi/sub-01_desc-denoised_dwi{end}" for end in (".nii", ".json", ".bval")),
         *("dataset_description.json", ".bidsignore"),
     }
-    assert [list(job.parts.values()) for job in jobs] == [[], ["magnitude", "phase"], []]
+    assert [len(job.series) for job in jobs] == [1, 2, 1]
     sidecar = json.loads((out / f"{anat}{stems[1]}.json").read_text())
     assert sidecar.items() >= {"EchoTime": 2, "FlipAngle": 90, "SkullStripped": False}.items()
     assert json.loads((out / "dataset_description.json").read_text())["DatasetType"] == "derivative"
@@ -271,10 +244,10 @@ def test_bids_dataset_becomes_a_derivative_dataset(tmp_path):
 
 def test_parts_pair_by_the_names_that_converters_give(tmp_path):
     jobs = []
-    for name in ("a", "a_ph", "b_real", "b_imaginary", "c_mag", "c_phase", "portal_phase", "d_ph"):
+    for name in ("a", "a_ph", "b_real", "b_imaginary", "c_mag", "c_phase", "portal_phase"):
         save_mr(tmp_path / f"in/{name}.nii")
     copy_cohort(tmp_path, "MR", jobs)
-    assert [[path.stem for path in job.sources.values()] for job in jobs] == [
+    assert [[series.path.stem for series in job.series] for job in jobs] == [
         ["a", "a_ph"],
         ["b_real", "b_imaginary"],
         ["c_mag", "c_phase"],
@@ -289,8 +262,79 @@ def test_magnitude_and_phase_in_sibling_dicom_folders_are_one_job(tmp_path):
         tags = {"SeriesNumber": number, "ImageType": ["ORIGINAL", "PRIMARY", kind]}
         write_series(tmp_path / f"in/p/{4 - number}", values, **mr, **tags)
     assert copy_cohort(tmp_path, "MR", jobs) == {"p/2": "done", "p/3": "done"}
-    assert [series.parts for series in jobs[0].found.series] == [("magnitude",), ("phase",)]
+    assert [series.parts for series in jobs[0].series] == [("magnitude",), ("phase",)]
     assert len(names_in(tmp_path / "out")) == 6
+
+
+def test_settings_follow_an_overwrite_also_where_a_source_has_gone(tmp_path):
+    for name in "ab":
+        save_ct(tmp_path / f"in/{name}.nii")
+    copy_cohort(tmp_path, settings={"blend": 0.7})
+    (tmp_path / "in/a.nii").unlink()
+    assert copy_cohort(tmp_path, settings={"blend": 0.5}, overwrite=True) == {"b.nii": "done"}
+    assert copy_cohort(tmp_path, settings={"blend": 0.5}) == {"b.nii": "unchanged"}
+    assert records_in(tmp_path / "out")["a.nii"]["settings"]["blend"] == 0.7
+    with pytest.raises(InputError, match=r"other settings \(blend 0.5\)"):
+        copy_cohort(tmp_path, settings={"blend": 0.7})
+
+
+@pytest.mark.parametrize("patient", ["p1", "."])
+def test_rest_of_a_series_arrives_in_a_sibling_folder(tmp_path, patient):
+    hu = noisy_pair(4)[0]
+    files = sorted(write_series(tmp_path / "whole", hu).iterdir())
+    for folder, own, name in [("a", files[:2], Path(patient, "a")), ("b", files[2:], patient)]:
+        (tmp_path / "in" / patient / folder).mkdir(parents=True)
+        for file in own:
+            shutil.copy(file, tmp_path / "in" / patient / folder)
+        assert copy_cohort(tmp_path) == {str(name): "done"}
+    assert list(records_in(tmp_path / "out")) == [patient]
+    assert names_in(tmp_path / "out") == {str(Path(patient, f"0000{n}.dcm")) for n in range(1, 5)}
+    assert copy_cohort(tmp_path) == {patient: "unchanged"}
+
+
+@pytest.mark.parametrize(
+    ("second_id", "second_numbers", "second_heights"),
+    [("B", [3, 4], [6, 9]), ("A", [2, 1], [6, 9]), ("A", [3, 4], [0, 3])],
+)
+def test_patients_who_share_a_series_uid_keep_their_folders(
+    tmp_path, second_id, second_numbers, second_heights
+):
+    shared = {"SeriesInstanceUID": "1.2.3", "StudyInstanceUID": "1.2"}
+    write_series(tmp_path / "in/p1", noisy_pair(2)[0], PatientID="A", **shared)
+    write_series(
+        tmp_path / "in/p2", noisy_pair(2)[1], second_heights, PatientID=second_id, **shared
+    )
+    for index, number in enumerate(second_numbers):
+        edit(tmp_path / f"in/p2/IM{index}", lambda one, n=number: setattr(one, "InstanceNumber", n))
+    assert copy_cohort(tmp_path) == {"p1": "done", "p2": "done"}
+
+
+def test_file_browsers_litter_is_neither_read_nor_in_the_way(tmp_path):
+    write_series(tmp_path / "in/p1", noisy_pair(2)[0])
+    copy_cohort(tmp_path)
+    for side in ("in", "out"):
+        add_litter(tmp_path / side / "p1")
+    assert copy_cohort(tmp_path) == {"p1": "unchanged"}
+    assert copy_cohort(tmp_path, settings={"new": 1}, overwrite=True) == {"p1": "done"}
+
+
+def test_killed_runs_partial_folder_goes_although_its_source_has(tmp_path):
+    save_ct(tmp_path / "in/a.nii")
+    with staging.locked(tmp_path / "out/gone/ct.nii") as holder:
+        pass
+    save_ct(holder / "ct.nii")
+    copy_cohort(tmp_path)
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"a.nii", MANIFEST}
+
+
+def test_in_and_out_may_lie_on_drives_with_no_way_between_them(tmp_path, monkeypatch):
+    def as_on_windows(path, start):
+        raise ValueError("path is on mount 'D:', start on mount 'C:'")
+
+    monkeypatch.setattr(os.path, "relpath", as_on_windows)
+    for seed in (0, 1):
+        save_ct(tmp_path / "in/a.nii", seed)
+        assert copy_cohort(tmp_path) == {"a.nii": "done"}
 
 
 def test_tree_is_never_written_into_its_input(tmp_path):

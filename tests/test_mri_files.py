@@ -23,7 +23,7 @@ from mri_builders import (
 )
 from PIL import Image
 
-from keras_lowdose import InputError
+from keras_lowdose import InputError, read, view
 from keras_lowdose.mri.files import denoise_mri_files
 from keras_lowdose.mri.in_memory import denoise_mri
 
@@ -292,6 +292,42 @@ def test_npy_keeps_its_axes_and_type(lowdose, tmp_path):
     assert lowdose("denoise-mri", "in.npy", "out.npy", "--overwrite").code == 0
 
 
+@pytest.mark.parametrize(
+    ("shape", "as_volumes"),
+    [
+        ((100, 64, 64), (100, 64, 64)),
+        ((32, 32, 50), (50, 32, 32)),
+        ((32, 5, 40), (5, 32, 40)),
+        ((20, 20, 3, 30), (30, 3, 20, 20)),
+        ((30, 3, 20, 20), (30, 3, 20, 20)),
+        ((20, 24), (1, 20, 24)),
+    ],
+)
+def test_npy_has_the_same_slices_for_every_command(tmp_path, fits, shape, as_volumes):
+    array = np.random.default_rng(0).uniform(1, 2, shape).astype("f4")
+    np.save(tmp_path / "in.npy", array)
+    for out in ("out.npy", "out.nii"):
+        denoise_mri_files(tmp_path / "in.npy", tmp_path / out)
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), denoise_mri(array))
+    assert fits[0][0].shape[-len(as_volumes) :] == read(tmp_path / "in.npy").values.shape
+    assert read(tmp_path / "in.npy").values.shape == as_volumes
+    assert view(tmp_path / "in.npy", tmp_path / "out.npy").slices == np.prod(as_volumes[:-2])
+    assert sorted(nibabel.load(tmp_path / "out.nii").shape) == sorted(shape)
+
+
+def test_overwrite_leaves_no_earlier_scans_phase_and_takes_no_other_file(lowdose, tmp_path):
+    save(tmp_path / "mag.nii", MAGNITUDE)
+    save(tmp_path / "p.nii", PHASE)
+    lowdose("denoise-mri", "mag.nii", "out.hdr", "--phase", "p.nii")
+    lowdose("denoise-mri", "mag.nii", "out_real.hdr")
+    assert lowdose("denoise-mri", "mag.nii", "out.hdr", "--overwrite").code == 0
+    assert {path.stem for path in tmp_path.glob("out*")} == {"out", "out_real"}
+    mine = save(tmp_path / "x_phase.nii", PHASE).read_bytes()
+    run = lowdose("denoise-mri", "mag.nii", "x.nii", "--phase", "p.nii", "--overwrite")
+    assert run.refused("x_phase.nii is not an earlier result")
+    assert (tmp_path / "x_phase.nii").read_bytes() == mine
+
+
 def test_what_cannot_be_read_or_written_is_refused(lowdose, series, tmp_path):
     save(tmp_path / "in.nii", MAGNITUDE)
     save(tmp_path / "tiny.nii", MAGNITUDE[:, :8, :8])
@@ -303,7 +339,6 @@ def test_what_cannot_be_read_or_written_is_refused(lowdose, series, tmp_path):
         (["in.nii", "out.nii", "--method", "x"], "noisier2noise"),
         (["in.nii", "out"], ".nii.gz"),
         (["in.nii", "out.npy"], ".nii.gz"),
-        (["in.npy", "out.nii"], "in .npy"),
         (["tiny.nii", "out.nii"], "at least 16"),
         (["objects.npy", "out.npy"], "objects.npy"),
         (["missing.npy", "out.npy"], "does not exist"),
@@ -346,6 +381,30 @@ def test_a_dicom_tree_is_mirrored_with_sibling_folders_paired(lowdose, tmp_path)
     for folders in (["a/mag", "a/angle"], sorted((tmp_path / "out/c/both").iterdir())):
         result = joined(*(dicom_values(tmp_path / "out" / folder) for folder in folders))
         assert error(result, smoothed(SCAN)) < 0.6
+
+
+@pytest.mark.parametrize("numbers", [(1, 2, 3, 4), (2, 4, 1, 3)])
+@pytest.mark.parametrize("folder", ["{}", "scans/{}/DICOM"])
+def test_mirror_pairs_a_study_as_a_single_run_does(lowdose, tmp_path, numbers, folder):
+    images = [(MAGNITUDE, "M", 5), (MAGNITUDE / 2, "M", 9), (PHASE, "P", 5), (-PHASE, "P", 9)]
+    for number, (values, letter, echo_ms) in zip(numbers, images, strict=True):
+        place = tmp_path / "in" / folder.format(number)
+        write_mr(place, number, (values, letter, {}), EchoTime=echo_ms)
+    assert lowdose("denoise-mri", "in", "study").code == 0
+    assert "Denoised 2 scan(s)" in lowdose("denoise-mri", "in", "tree", "--mirror").out
+    for number in numbers:
+        (single,) = (tmp_path / "study").glob(f"*_series{number}")
+        mirrored = tmp_path / "tree" / folder.format(number)
+        np.testing.assert_array_equal(dicom_values(mirrored), dicom_values(single))
+
+
+def test_mirror_pairs_files_as_a_single_run_does(lowdose, tmp_path, fits):
+    for name in ("sub-1_task-real_bold", "sub-1_task-imaginary_bold", "sub-ph_T1w", "acr_ph"):
+        save(tmp_path / f"in/{name}.nii", MAGNITUDE)
+    save(tmp_path / "in/lone_ph.nii", (PHASE * 3) % 4096)
+    run = lowdose("denoise-mri", "in", "out")
+    assert "Denoised 4 scan(s)" in run.out and "Skipped lone_ph.nii: phase" in run.out
+    assert not any(np.iscomplexobj(volumes) for volumes, _ in fits)
 
 
 def test_python_returns_like_for_like(tmp_path):

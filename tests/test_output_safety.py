@@ -4,7 +4,6 @@ import signal
 import subprocess
 import time
 
-import nibabel
 import numpy as np
 import pydicom
 import pytest
@@ -34,7 +33,7 @@ def test_overwrite_deletes_nothing_else_and_never_the_input(lowdose, series, tmp
     write_series(tmp_path / "other", noisy_pair()[0])
     axial_image(hu_of(series)).to_filename(tmp_path / "mine.nii")
     before = snapshot(tmp_path)
-    for out in ("out", "other", "mine.nii"):
+    for out in ("out", "other"):
         assert lowdose("denoise", series, out, "--overwrite").refused("not an earlier result")
     for out in ("scan", "scan/inside", ".", "link"):
         assert lowdose("denoise", series, out, "--overwrite").refused("overlaps the input")
@@ -43,15 +42,23 @@ def test_overwrite_deletes_nothing_else_and_never_the_input(lowdose, series, tmp
     assert snapshot(tmp_path) == before
 
 
-def test_mask_saved_with_a_results_header_is_not_ours(lowdose, series, tmp_path):
-    for name in ("x.nii", "x.nii.gz"):
-        lowdose("denoise", series, name)
-        result = nibabel.load(name)
-        mask = nibabel.Nifti1Image(result.get_fdata() > 0, result.affine, result.header)
-        mask.to_filename(f"mask_{name}")
-        before = snapshot(tmp_path)
-        assert lowdose("denoise", series, f"mask_{name}", "--overwrite").refused("not an earlier")
-        assert snapshot(tmp_path) == before
+def test_results_are_plain_files(lowdose, series, tmp_path):
+    lowdose("denoise", series, "x.nii", "--json", "x.json")
+    lowdose("denoise", series, "x.mha")
+    lowdose("denoise", series, "out")
+    assert (tmp_path / "x.nii").stat().st_size == 352 + 2 * hu_of(series).size
+    assert (tmp_path / "x.json").read_text().endswith("\n}\n")
+    assert (tmp_path / "x.mha").read_bytes().startswith(b"ObjectType = Image\n")  # as VTK asks
+    assert [path.suffix for path in (tmp_path / "out").iterdir()] == [".dcm"] * 3
+
+
+def test_reports_replace_earlier_ones_without_the_flag_and_any_with_it(lowdose, series, tmp_path):
+    reports = ("--json", "f.json", "--preview", "p.png")
+    for out in ("a.nii", "b.nii"):
+        assert lowdose("denoise", series, out, *reports).code == 0
+    (tmp_path / "f.json").write_text('{"mine": 1}')
+    assert lowdose("denoise", series, "c.nii", *reports).refused("f.json")
+    assert lowdose("denoise", series, "c.nii", *reports, "--overwrite").code == 0
 
 
 def test_parent_of_two_results_and_an_edited_result_are_kept(lowdose, series, tmp_path):
@@ -65,7 +72,7 @@ def test_parent_of_two_results_and_an_edited_result_are_kept(lowdose, series, tm
 
 
 @pytest.mark.parametrize("name", ["x.nrrd", "x.nhdr", "x.mha", "x.mhd", "x.hdr", "x.img"])
-def test_sealed_volume_file_opens_in_itk_and_can_be_replaced(lowdose, series, name):
+def test_volume_file_opens_in_itk_and_can_be_replaced(lowdose, series, name):
     assert lowdose("denoise", series, name).code == 0
     assert lowdose("denoise", series, name, "--blend", 0, "--overwrite").code == 0
     read = SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(name))

@@ -1,14 +1,15 @@
-import json
+import errno
+import fcntl
 import os
 import shutil
 import stat
+import subprocess
+import sys
 
 import nibabel
 import numpy as np
-import onnx
 import pytest
-from builders import snapshot
-from PIL import Image
+from builders import add_litter, snapshot
 
 from keras_lowdose.core.errors import InputError
 from keras_lowdose.core.staging import claim, locked
@@ -24,25 +25,9 @@ def nifti_is_whole(path):
     return np.array_equal(nibabel.load(path).get_fdata(), VOXELS)
 
 
-FORMATS = {
-    "x.nii": (save_nifti, nifti_is_whole),
-    "x.nii.gz": (save_nifti, nifti_is_whole),
-    "x.hdr": (save_nifti, nifti_is_whole),
-    "x.npy": (lambda p: np.save(p, VOXELS), lambda p: np.array_equal(np.load(p), VOXELS)),
-    "x.png": (lambda p: Image.new("L", (3, 2)).save(p), lambda p: Image.open(p).verify() is None),
-    "x.json": (lambda p: p.write_text('{"a": 1}'), lambda p: json.loads(p.read_text()) == {"a": 1}),
-    "x.html": (lambda p: p.write_text("<p>a</p>"), lambda p: p.read_text().startswith("<p>a</p>")),
-    "x.onnx": (
-        lambda p: onnx.save(onnx.ModelProto(doc_string="a"), p),
-        lambda p: onnx.load(p).doc_string == "a",
-    ),
-}
-
-
 def write_file(out, overwrite=False):
     with claim(inputs=[], overwrite=overwrite) as outputs:
-        beside = ["x.img"] if out.suffix == ".hdr" else []
-        FORMATS[f"x{''.join(out.suffixes)}"][0](outputs.file(out, beside=beside))
+        outputs.file(out).write_text("new")
 
 
 def write_folder(out, overwrite=False, inputs=(), meanwhile=lambda: None):
@@ -55,30 +40,18 @@ def write_folder(out, overwrite=False, inputs=(), meanwhile=lambda: None):
         meanwhile()
 
 
-@pytest.mark.parametrize("name", FORMATS)
-def test_sealed_file_opens_and_is_replaced_only_while_unchanged(tmp_path, name):
-    out = tmp_path / name
-    write_file(out)
-    assert FORMATS[name][1](out)
+def test_named_file_is_replaced_with_overwrite_whatever_it_holds(tmp_path):
+    (tmp_path / "x.nii").write_text("mine")
     with pytest.raises(InputError, match="exists"):
-        write_file(out)
-    write_file(out, overwrite=True)
-    assert {path.name for path in tmp_path.iterdir()} - {"x.img"} == {name}
-    for path in list(tmp_path.iterdir()):
-        whole = path.read_bytes()
-        for at in (4 if name != "x.nii.gz" else -20, len(whole) // 2, -1):
-            changed = bytearray(whole)
-            changed[at] ^= 0x40
-            path.write_bytes(changed)
-            with pytest.raises(InputError, match="not an earlier result"):
-                write_file(out, overwrite=True)
-            assert path.read_bytes() == changed
-        path.write_bytes(whole)
+        write_file(tmp_path / "x.nii")
+    write_file(tmp_path / "x.nii", overwrite=True)
+    assert snapshot(tmp_path) == {tmp_path / "x.nii": b"new"}
 
 
 def test_copied_result_is_still_ours(tmp_path):
     write_folder(tmp_path / "a")
     shutil.copytree(tmp_path / "a", tmp_path / "b", copy_function=shutil.copyfile)
+    add_litter(tmp_path / "b")
     write_folder(tmp_path / "b", overwrite=True)
     assert nifti_is_whole(tmp_path / "b/part/x.nii")
 
@@ -115,7 +88,7 @@ def test_folder_with_anything_else_in_it_is_kept(tmp_path, touch, during_the_run
 def test_file_that_appears_during_a_run_survives_and_nothing_is_placed(tmp_path, name):
     with pytest.raises(InputError, match="during the run"), claim(inputs=[]) as outputs:
         outputs.folder(tmp_path / "out").mkdir()
-        FORMATS["x.png"][0](outputs.report(tmp_path / "p.png", ".png"))
+        outputs.report(tmp_path / "p.png", ".png").write_text("new")
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("mine")
     assert snapshot(tmp_path) == {tmp_path / name: b"mine"}
@@ -162,3 +135,39 @@ def test_permissions_are_ordinary_unless_the_user_set_them(tmp_path):
         write_folder(tmp_path / name)
     assert (tmp_path / "out").stat().st_mode == (tmp_path / "ordinary").stat().st_mode
     assert os.name != "posix" or stat.S_IMODE((tmp_path / "private").stat().st_mode) == 0o700
+
+
+def test_teams_folder_keeps_its_group_and_gives_it_to_the_result(tmp_path):
+    groups = [4242] if os.geteuid() == 0 else set(os.getgroups()) - {os.getegid()}
+    if not groups:
+        pytest.skip("the user has only one group")
+    out, group = tmp_path / "out", min(groups)
+    out.mkdir()
+    os.chown(out, -1, group)
+    out.chmod(0o2770)
+    for overwrite in (False, True):
+        write_folder(out, overwrite)
+        assert stat.S_IMODE(out.stat().st_mode) == 0o2770
+        assert {path.stat().st_gid for path in (out, *out.rglob("*"))} == {group}
+
+
+def test_mount_without_chmod_or_flock_is_still_written_and_locked(tmp_path, monkeypatch):
+    def failing(code):
+        def call(*_, **__):
+            raise OSError(code, os.strerror(code))
+
+        return call
+
+    for name in ("chmod", "fchmod", "chown", "utime"):
+        monkeypatch.setattr(os, name, failing(errno.EPERM))
+    monkeypatch.setattr(fcntl, "flock", failing(errno.ENOLCK))
+    out = tmp_path / "out"
+    with locked(out) as holder, pytest.raises(InputError, match=r"Another run.*\.owner"):
+        write_folder(out)
+    die = (
+        "import filelock, os, sys; l = filelock.SoftFileLock(sys.argv[1]); l.acquire(); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", die, holder / ".owner"], check=True)
+    for overwrite in (False, True):
+        write_folder(out, overwrite)
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]

@@ -11,6 +11,14 @@ class InputError(ValueError):
     """
 
 
+class NothingToDoError(InputError):
+    """What was given holds nothing to work on. A cohort skips it, and lists the `reason`."""
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason or message
+
+
 class Unavailable(InputError, ImportError):
     """A part cannot load in this environment; the message says what to install or set."""
 

@@ -1,20 +1,30 @@
 """One run at a time for each output, and a hidden folder beside it to work in."""
 
+import errno
 import os
 import shutil
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 from .errors import InputError
 
 PARTIAL_SUFFIX = ".lowdose-partial"
 EARLIER = ".earlier"
 """Inside the hidden folder: where an earlier result lies for the moment of its replacement."""
-LOCK = ".lock"
+_LOCK, _OWNER = LOCK_FILES = (".lock", ".owner")
+"""The file that the system locks, and one that names its owner where the system has no locks."""
+_NO_LOCKS = (errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
+_POLL_S = 0.02
+
+
+class LockedError(InputError):
+    """Another run holds the path."""
 
 
 def real_path(path: Path) -> Path:
@@ -26,40 +36,80 @@ def real_path(path: Path) -> Path:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[Path]:
+def locked(path: Path, wait_s: float = 0.25, *, what: str = "") -> Iterator[Path]:
     """Keep every other run from `path`, which need not exist. Gives an empty hidden folder.
 
-    The system drops the lock of a run that is killed, and the next run clears what that one left.
+    The lock of a run that is killed lapses, and the next run clears what that one left. The short
+    wait outlasts a run that only looks whether the lock is held. `what` names it in a refusal.
     """
     target = real_path(path)
     missing = [parent for parent in target.parents if not parent.exists()]
     nearest = target.parents[len(missing)] if target.parents else target
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+    is_writable = nearest.is_dir() and os.access(nearest, os.W_OK)
+    if not is_writable and nearest.exists():
         raise InputError(f"{path} cannot be written: {nearest} is not a writable folder.")
     # The whole name and the suffix might pass the system's 255 bytes.
     name = f".{target.name[:40]}-{zlib.crc32(os.fsencode(target.name)):08x}{PARTIAL_SUFFIX}"
     holder = target.with_name(name)
-    lock = FileLock(holder / LOCK, thread_local=False)
     try:
-        holder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0)
-        _clear(holder)
-        yield holder
-    except (Timeout, FileNotFoundError) as error:
-        if lock.is_locked:
-            raise
-        raise InputError(
-            f"Another run is writing {path}. Wait for it to end, or write elsewhere."
-        ) from error
+        with _holding(holder, what or str(path), wait_s):
+            yield holder
     finally:
-        if lock.is_locked:
-            _clear(holder)
-            with suppress(OSError):  # Windows removes it on release instead
-                (holder / LOCK).unlink()
-            lock.release()
-        for folder in (holder, *missing):
-            with suppress(OSError):  # only what is empty goes
-                folder.rmdir()
+        _remove_empty(missing)
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with locked(path, wait_s=0):
+            return False
+    except LockedError:
+        return True
+
+
+def clear_abandoned(top: Path) -> None:
+    """Remove the hidden folders that killed runs left under `top`, and folders made for them."""
+    for holder in list(top.rglob(f".*{PARTIAL_SUFFIX}")):
+        with suppress(LockedError, OSError), _holding(holder, str(holder), wait_s=0):
+            pass
+        _remove_empty([top / above for above in holder.relative_to(top).parents[:-1]])
+
+
+@contextmanager
+def _holding(holder: Path, what: str, wait_s: float) -> Iterator[None]:
+    lock = _acquire(holder, what, wait_s)
+    try:
+        _clear(holder)
+        yield
+    finally:
+        _clear(holder)
+        with suppress(OSError):  # Windows removes it on release instead
+            (holder / _LOCK).unlink()
+        lock.release()
+        _remove_empty([holder])
+
+
+def _acquire(holder: Path, what: str, wait_s: float) -> BaseFileLock:
+    lock: BaseFileLock = FileLock(holder / _LOCK, thread_local=False)
+    deadline, advice = time.monotonic() + wait_s, ""
+    for attempt in count():
+        try:
+            holder.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+            break
+        # Its last holder removes the folder, maybe just as it is being made.
+        except (Timeout, FileNotFoundError, FileExistsError) as error:
+            if attempt > 1 and time.monotonic() > deadline:  # a dead owner takes one to remove
+                raise LockedError(
+                    f"Another run is writing {what}. Wait for it to end, or write elsewhere."
+                    + advice
+                ) from error
+            time.sleep(_POLL_S)
+        except OSError as error:
+            if error.errno not in _NO_LOCKS or isinstance(lock, SoftFileLock):
+                raise
+            lock = SoftFileLock(holder / _OWNER, thread_local=False)
+            advice = f" If that run was killed on another machine, delete {holder / _OWNER}."
+    return lock
 
 
 def _clear(holder: Path) -> None:
@@ -70,5 +120,11 @@ def _clear(holder: Path) -> None:
     for entry in holder.iterdir():
         if entry.is_dir():
             shutil.rmtree(entry, ignore_errors=True)
-        elif entry.name != LOCK:
+        elif entry.name not in LOCK_FILES:
             entry.unlink()
+
+
+def _remove_empty(folders: list[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()

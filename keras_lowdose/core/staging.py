@@ -1,17 +1,23 @@
-"""Output that appears whole or not at all, and replaces nothing but an earlier result."""
+"""Output that appears whole or not at all.
+
+With `overwrite`, a file that the user named is replaced whatever it holds, unless it is an input.
+A folder is replaced only if it is one earlier result, unchanged.
+"""
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+import stat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .earlier import Listing, check_replaceable, listing
+from .digests import note_digests
+from .earlier import Listing, check_free, check_ours, contents, listing, not_ours
 from .errors import InputError
-from .locks import EARLIER, LOCK, PARTIAL_SUFFIX, locked, real_path
+from .locks import EARLIER, LOCK_FILES, PARTIAL_SUFFIX, locked, real_path
+from .marks import STAMP, is_marked
 from .overlap import check_apart
-from .seals import STAMP, seal_result
 from .types import StrPath
 
 __all__ = ["PARTIAL_SUFFIX", "STAMP", "Outputs", "check_apart", "claim", "locked", "replacing"]
@@ -35,7 +41,8 @@ class _Claim:
 
     def drafts(self) -> list[Path]:
         """All that was written, with the named output last: it appears only once the rest has."""
-        written = [path for path in self.holder.iterdir() if path.name not in (LOCK, EARLIER)]
+        own = (*LOCK_FILES, EARLIER)
+        written = [path for path in self.holder.iterdir() if path.name not in own]
         return sorted(written, key=lambda path: path == self.draft)
 
     def home_of(self, draft: Path) -> Path:
@@ -59,7 +66,7 @@ class Outputs:
         return self._claim(Path(out), [], self._overwrite, folder=True)
 
     def report(self, out: StrPath | None, suffix: str) -> Path | None:
-        """A preview, JSON file or page, which replaces an earlier one without `overwrite`.
+        """A preview, JSON file or page, which replaces one with our mark without `overwrite`.
 
         It may lie inside a folder that was claimed before it.
         """
@@ -67,21 +74,44 @@ class Outputs:
             return None
         if Path(out).suffix.lower() != suffix:
             raise InputError(f"{out} must end in {suffix}.")
-        return self._claim(Path(out), [], overwrite=True, folder=False)
+        draft = self._claim(Path(out), [], overwrite=True, folder=False)
+        target = real_path(Path(out))
+        if any(contents(target)) and not (self._overwrite or is_marked(target)):
+            raise not_ours(Path(out))
+        return draft
 
-    def among(self, folder: Path, names: Sequence[str], known: Iterable[str] = ()) -> Path:
+    def remove(self, out: Path, *, beside: Iterable[str] = ()) -> None:
+        """A file of an earlier result that goes as the new one appears."""
+        self.file(out, beside=beside)
+        claim = self._claims.pop()
+        self._claims.append(replace(claim, outdated=tuple(claim.found)))
+
+    def among(self, folder: Path, names: Sequence[str], known: Mapping[Path, str]) -> Path:
         """A draft of `folder` for one result among many, whose earlier files were `names`.
 
-        `known` is as for `check_replaceable`.
+        `known` is as for `check_ours`. Call `note_digests` on each folder that is drafted there.
         """
         paths = [real_path(folder) / name for name in dict.fromkeys(names)]
         for path in paths:
             check_apart(path, self._inputs)
-        check_replaceable([path for path in paths if path.is_symlink()], overwrite=True)
-        holder = self._locks.enter_context(locked(paths[0]))
+            if path.is_symlink():
+                raise not_ours(path)
+        holder = self._hold(paths[0])
         found = {path.name: listing(path) for path in paths}
-        check_replaceable([folder / name for name in found], self._overwrite, known)
+        for name in found:
+            if not self._overwrite:
+                check_free(folder / name)
+            check_ours(folder / name, known)
         self._claims.append(_Claim(paths[0], paths[0], False, holder, found, tuple(found)))
+        return holder
+
+    def _hold(self, out: Path) -> Path:
+        """Lock `out`. A folder's drafts get the group and ACL that they would inside it."""
+        holder = self._locks.enter_context(locked(out))
+        if out.is_dir():
+            _copy_access(out, holder)
+            with suppress(OSError):
+                holder.chmod(holder.stat().st_mode | stat.S_IRWXU)
         return holder
 
     def _claim(self, out: Path, beside: list[str], overwrite: bool, folder: bool) -> Path:
@@ -97,10 +127,13 @@ class Outputs:
         for claim in self._claims:
             if target.is_relative_to(claim.target):
                 return self._inside(claim, out, target)
-        holder = self._locks.enter_context(locked(out))
+        holder = self._hold(out)
         tops = [target if out.is_symlink() else out, *paths[1:]]
         found = {path.name: listing(top) for path, top in zip(paths, tops, strict=True)}
-        check_replaceable(tops, overwrite)
+        for top in () if overwrite else tops:
+            check_free(top)
+        if folder:
+            check_ours(tops[0], {})
         self._claims.append(_Claim(out, target, folder, holder, found))
         return self._claims[-1].draft
 
@@ -113,9 +146,10 @@ class Outputs:
 
     def _place(self) -> None:
         """Move every draft into place, or none."""
-        moves = [(claim, draft) for claim in self._claims for draft in claim.drafts()]
         for claim in self._claims:
-            seal_result(claim.drafts())
+            if claim.is_folder and claim.draft.exists():
+                note_digests(claim.draft)
+        moves = [(claim, draft) for claim in self._claims for draft in claim.drafts()]
         for claim, draft in moves:
             _set_aside(claim, draft)
         for claim in self._claims:
@@ -180,7 +214,15 @@ def _set_aside(claim: _Claim, draft: Path) -> None:
                 f"{home / place} was added or changed during the run, so nothing is replaced. "
                 "Move it, or write elsewhere."
             )
-    if (
-        draft.exists() and aside.is_dir() == draft.is_dir()
-    ):  # whoever restricted it meant the result too
-        shutil.copymode(aside, draft)
+    if draft.exists() and aside.is_dir() == draft.is_dir():
+        _copy_access(aside, draft)
+
+
+def _copy_access(earlier: Path, new: Path) -> None:
+    """Whoever shared or restricted a path meant the result too. A network mount may refuse."""
+    with suppress(OSError, AttributeError):  # Windows has no groups
+        os.chown(new, -1, earlier.stat().st_gid)
+    with suppress(OSError):
+        shutil.copystat(earlier, new)  # the mode and any ACL, but also the dates
+    with suppress(OSError):
+        os.utime(new)

@@ -12,9 +12,8 @@ from ..core.staging import claim
 from ..core.types import Array, StrPath
 from ..inference.files import denoise_files
 from ..scans.array_series import ASSUMED_PIXEL_MM, ArraySeries
-from ..scans.discover import Found
 from ..scans.hounsfield import AIR_HU
-from ..scans.io import read, write_all
+from ..scans.io import read, write_series
 from ..scans.series import Derivation, Slice
 from ..simulation.dose import Calibration
 from ..simulation.phantoms import ellipse, paint
@@ -88,7 +87,7 @@ def run_demo(out: StrPath, *, overwrite: bool = False, progress: Progress = sile
     made = Derivation("synthetic quarter dose", "A synthetic phantom from keras-lowdose.")
     with claim(inputs=[], overwrite=overwrite) as outputs:
         draft = outputs.folder(out)
-        write_all(Found([sample], []), draft / "low_dose", lambda _: noisy, made)
+        write_series(noisy, sample, draft / "low_dose", made)
         picture = draft / "before_after.png"
         denoise_files(draft / "low_dose", draft / "denoised", preview=picture, progress=progress)
         view(draft / "low_dose", draft / "denoised", draft / _VIEWER, progress=progress)

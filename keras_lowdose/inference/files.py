@@ -1,21 +1,18 @@
 """Denoise CT: files to files."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..core.progress import Progress, silent, tracked
 from ..core.results import Result
-from ..core.staging import STAMP, claim
 from ..core.types import Image, StrPath
 from ..models.folder import CARD_FILE
-from ..runs import Cohort, Job, cohort_inputs, is_cohort, run_cohort
-from ..scans.discover import Found, find_ct
-from ..scans.io import claim_scans, fit_to_output, write_all
+from ..runs import Denoised, Job, Report, Request, Task, Work, run
 from ..scans.preview import ct_preview
-from ..scans.series import Series
+from ..scans.series import Derivation, Series
 from .denoiser import Denoiser, Model
 from .series import SeriesRun
 
@@ -40,14 +37,6 @@ class DenoisedSeries(Result):
         return f"{noise}, blend {self.blend:g}" + (f" ({self.note})" if self.note else "")
 
 
-@dataclass(frozen=True)
-class Denoised(Result):
-    series: list[DenoisedSeries]
-    skipped: list[tuple[str, str]]
-    settings: dict[str, Any]
-    device: str
-
-
 def denoise_files(
     source: StrPath,
     out: StrPath,
@@ -57,73 +46,63 @@ def denoise_files(
     noise_hu: float | None = None,
     stages: int | None = None,
     mirror: bool = False,
+    shard: str | None = None,
     preview: StrPath | None = None,
     json_path: StrPath | None = None,
     overwrite: bool = False,
     assume_hu: bool = False,
     progress: Progress = silent,
-) -> Denoised | Cohort:
+) -> Report:
     """`lowdose denoise`: every CT series under `source` goes to `out`, a few slices at a time.
 
     With `mirror`, or for a folder that holds no DICOM, each scan keeps its path and its format.
+    `shard`, such as "2/8", takes one share of such a cohort.
     """
-    source, out = Path(source), Path(out)
     denoiser = Denoiser(model, blend, stages, noise_hu=noise_hu)
-    settings, as_cohort = _settings_of(denoiser), is_cohort(source, out, mirror, "CT")
-    inputs = [*(cohort_inputs(source, out) if as_cohort else [source]), *_files_of(denoiser)]
-    result: Denoised | Cohort
-    with claim(inputs=inputs, overwrite=overwrite) as outputs:
-        if not as_cohort:
-            found = fit_to_output(find_ct(source, assume_hu=assume_hu, progress=progress), out)
-            draft = claim_scans(outputs, found, out)
-        picture, figures = outputs.report(preview, ".png"), outputs.report(json_path, ".json")
-
-        def work(job: Job) -> list[DenoisedSeries]:
-            ((draft, found),) = job.outputs.items()
-            return _write(found, draft, denoiser, picture, job.progress)
-
-        if as_cohort:
-            cohort = run_cohort(
-                source,
-                out,
-                work,
-                modality="CT",
-                label="denoised",
-                settings=settings,
-                overwrite=overwrite,
-                assume_hu=assume_hu,
-                progress=progress,
-            )
-            result = replace(cohort, device=denoiser.device)
-        else:
-            rows = _write(found, draft, denoiser, picture, progress)
-            result = Denoised(rows, found.skipped, settings, denoiser.device)
-        if figures:
-            figures.write_text(result.to_json(generator=STAMP))
-    return result
+    task = Task(
+        modality="CT",
+        label="denoised",
+        settings=_settings_of(denoiser),
+        work=partial(_Denoising, denoiser),
+        report=Denoised,
+        inputs=_files_of(denoiser),
+        device=lambda: denoiser.device,
+    )
+    request = Request(
+        source,
+        out,
+        preview=preview,
+        json_path=json_path,
+        mirror=mirror,
+        shard=shard,
+        overwrite=overwrite,
+        assume_hu=assume_hu,
+        progress=progress,
+    )
+    return run(task, request)
 
 
-def _write(
-    found: Found, draft: Path, denoiser: Denoiser, picture: Path | None, progress: Progress
-) -> list[DenoisedSeries]:
-    """Also saves the longest series' middle slice at `picture`, unless one is there already."""
-    longest = max(found.series, key=len)
+class _Denoising(Work):
+    """The preview is the longest series' middle slice."""
 
-    @cache
-    def run_of(series: Series) -> SeriesRun:
-        run = SeriesRun(series, denoiser)
-        if picture and series is longest and not picture.exists():
+    def __init__(self, denoiser: Denoiser, job: Job) -> None:
+        super().__init__(job)
+        self._denoiser = denoiser
+        self._runs: dict[Series, SeriesRun] = {}
+
+    def process(self, series: Series) -> tuple[Iterable[Image], Derivation]:
+        job = self.job
+        own = self._runs[series] = SeriesRun(series, self._denoiser)
+        if job.wants_preview and series is max(job.series, key=len):
             index = len(series) // series.volumes // 2
             middle, spacing_mm = series.read(index), series.planes[index].spacing_mm
-            ct_preview(middle.values, run.denoiser(middle), spacing_mm).save(picture, "PNG")
-        return run
+            self.preview = ct_preview(middle.values, own.denoiser(middle), spacing_mm)
+        task = f"Denoising {len(self._runs)} of {len(job.series)}"
+        return tracked(own.slices(), len(series), task, job.progress), own.derivation
 
-    def new_values(series: Series) -> Iterator[Image]:
-        task = f"Denoising {found.series.index(series) + 1} of {len(found.series)}"
-        return tracked(run_of(series).slices(), len(series), task, progress)
-
-    write_all(found, draft, new_values, lambda series: run_of(series).derivation)
-    return [DenoisedSeries(one.name, len(one), **run_of(one).outcome()) for one in found.series]
+    def rows(self) -> list[DenoisedSeries]:
+        runs = self._runs.items()
+        return [DenoisedSeries(series.name, len(series), **own.outcome()) for series, own in runs]
 
 
 def _settings_of(denoiser: Denoiser) -> dict[str, Any]:

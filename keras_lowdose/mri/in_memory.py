@@ -10,14 +10,13 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.progress import Progress, silent
 from ..core.types import Array, Volume
+from ..runs import Job
 from ..scans.formats.arrays import Layout, read_npy
 from ..scans.in_memory import as_given, as_scan
 from ..scans.mr.stacks import Stack
 from ..scans.series import Scan
 from .denoise import DEFAULT_METHOD, Settings
-from .denoised_series import DenoisedSeries
-from .npy import is_npy
-from .plan import plan_series
+from .files import Denoising
 from .run import Run
 
 
@@ -34,14 +33,13 @@ def denoise_mri(
 ) -> Any:
     """Denoise a `Scan`, a nibabel image, or a complex or magnitude array, as the same kind.
 
-    A path gives a `Scan`, or an array if it is a .npy. An array has 2 to 4 axes: its repeats lie
-    on the first or last of four, whichever is shorter, and its slices on the shortest of the
-    others. `average` combines the repeats, and so removes that axis. `sigma` is the noise of one
-    real channel, and `blend` the share of the denoised image. `keep_floor` keeps the means, as a
-    quantitative map needs where no header says that it is one.
+    A path gives a `Scan`, or an array if it is a .npy. An array has 2 to 4 axes, which are
+    told apart as in `Layout`. `average` combines the repeats, and so removes that axis. `sigma`
+    is the noise of one real channel, and `blend` the share of the denoised image. `keep_floor`
+    keeps the means, as a quantitative map needs where no header says that it is one.
     """
     run = Run(Settings(method, sigma, average, seed, blend, not keep_floor), progress)
-    is_array_file = isinstance(scan, str | os.PathLike) and is_npy(Path(scan))
+    is_array_file = isinstance(scan, str | os.PathLike) and Path(scan).suffix.lower() == ".npy"
     given = read_npy(Path(scan)) if is_array_file else as_scan(scan)
     if isinstance(given, Scan):
         return as_given(_denoise_scan(given, run))
@@ -65,9 +63,6 @@ def _denoise_scan(scan: Scan, run: Run) -> Scan:
             f"{source.name} holds {' and '.join(source.parts)} images, whose averages need a "
             "file each. Use `denoise_mri_files()`."
         )
-    plan = plan_series([source], average=run.settings.average, apart=False)
-    if plan.skipped:
-        raise InputError(f'{source.name} holds {plan.skipped[0][1]}. Read `part="magnitude"`.')
     values, padding = (x.reshape(-1, *x.shape[-2:]) for x in (scan.values, scan.padding))
     if len(values) != len(source):
         raise InputError(f"The values have shape {scan.values.shape}, not {source.shape}.")
@@ -75,11 +70,15 @@ def _denoise_scan(scan: Scan, run: Run) -> Scan:
     def load(stack: Stack) -> tuple[Volume, Volume]:
         return values[stack.indices], padding[stack.indices]
 
-    slices = DenoisedSeries(plan.groups, run, load=load).slices(source)
-    shape = source.shape[1:] if plan.is_average else source.shape
+    work = Denoising(run, Job([source], parts_apart=False, progress=run.progress), load)
+    if work.skipped:
+        raise InputError(f'{source.name} holds {work.skipped[0][1]}. Read `part="magnitude"`.')
+    new, derivation = work.process(source)
+    slices = list(new)
+    shape = source.shape[1:] if work.is_average else source.shape
     return replace(
         scan,
         values=np.stack(slices).reshape(shape),
         padding=padding[: len(slices)].reshape(shape),
-        derivation=run.derivation(plan.is_average),
+        derivation=derivation,
     )

@@ -1,10 +1,8 @@
-"""What `denoise_mri_files` reports."""
+"""What `denoise_mri_files` reports of each volume."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
-from ..core.results import Result, cell
-from ..core.tables import Table
+from ..core.results import Result
 
 
 @dataclass(frozen=True)
@@ -43,20 +41,3 @@ class VolumeNoise(Result):
         if self.gain_db is not None:
             text += f", gain {self.gain_db:.1f} dB by the other repeats"
         return text
-
-
-@dataclass(frozen=True)
-class Outcome(Result):
-    """`skipped` lists each file or series that was left out, with the reason."""
-
-    written: list[Path]
-    noise: list[VolumeNoise]
-    skipped: list[tuple[str, str]]
-    settings: dict[str, object]
-    device: str
-
-    def tables(self) -> list[Table]:
-        header = ["scan", "volume", "part", "sigma", "snr", "coils", "gain_db"]
-        body = [[cell(row[key]) for key in header] for row in self.noise]
-        note = f"Wrote {cell(self.written)}. Skipped {len(self.skipped)}."
-        return [Table("", note, header, body)]

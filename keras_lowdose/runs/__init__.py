@@ -1,28 +1,20 @@
-"""A tree of scans to a tree of results, one scan at a time."""
+"""The one way from IN to OUT: find, plan, claim, work and report."""
 
-from .bids import is_set_apart, source_name
-from .job import Job, LeftOut
-from .manifest import Cohort, CohortScan
-from .masks import is_label_image
-from .parts import part_of
-from .run import run_cohort
-from .sidecars import merged_fields, sidecars_of
-from .trees import find_ct_tree
-from .walk import cohort_inputs, is_cohort
+from .driver import run
+from .report import Cohort, CohortScan, Denoised, Outcome, Report, Simulated
+from .task import Job, Request, Task, UnusableError, Work
 
 __all__ = [
     "Cohort",
     "CohortScan",
+    "Denoised",
     "Job",
-    "LeftOut",
-    "cohort_inputs",
-    "find_ct_tree",
-    "is_cohort",
-    "is_label_image",
-    "is_set_apart",
-    "merged_fields",
-    "part_of",
-    "run_cohort",
-    "sidecars_of",
-    "source_name",
+    "Outcome",
+    "Report",
+    "Request",
+    "Simulated",
+    "Task",
+    "UnusableError",
+    "Work",
+    "run",
 ]

@@ -5,54 +5,70 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from ..core.digests import note_digests
 from ..core.staging import Outputs
-from ..scans.formats.names import companions
-from .job import Source
+from ..scans import bids
+from ..scans.formats.names import companions, with_word
 from .sidecars import write_sidecars
+from .sources import Source
 
 _DICOM_RESULT = re.compile(r"\d{5}\.dcm|\d{3}_series.*")
 
 
 @dataclass(frozen=True)
 class Placing:
-    """All that is written into `shelf` goes to the member's home under OUT."""
+    """All that is written into `holder` goes to the member's home under OUT."""
 
     source: Source
-    shelf: Path
+    holder: Path
 
     @property
     def draft(self) -> Path:
         """A draft's suffix picks the format, which a DICOM source's own name need not tell."""
         member = self.source.member
-        if member.kind in ("volume", "array"):
-            return self.shelf / member.result.name
-        return self.shelf / (".series.dcm" if member.kind == "dicom file" else ".series")
+        if member.kind == "volume":
+            return self.holder / member.result.name
+        return self.holder / (".series.dcm" if member.kind == "dicom file" else ".series")
 
-    def finish(self, label: str) -> list[PurePosixPath]:
-        """Give the drafts their names, and return where they will lie under OUT."""
+    def beside(self, word: str) -> Path:
+        """A draft for one more volume file, such as a noise map."""
+        if name := bids.name_of(self.source.path):
+            return self.draft.with_name(bids.derived_name(name, word))
+        return with_word(self.draft, word)
+
+    def finish(self, label: str) -> dict[str, Path]:
+        """Give the drafts their names. Returns each one by its coming place under OUT."""
         member = self.source.member
         if member.kind == "dicom among scans":
             for path in list(self.draft.iterdir()):
-                path.rename(self.shelf / path.name)
+                path.rename(self.holder / path.name)
             self.draft.rmdir()
         else:
-            self.draft.rename(self.shelf / member.result.name)
-        write_sidecars(self.source.sidecars, self.source.path, self.shelf, label)
-        written = sorted(path.name for path in self.shelf.iterdir())
-        return [member.home / name for name in written if not name.startswith(".")]
+            self.draft.rename(self.holder / member.result.name)
+        write_sidecars(self.source.sidecars, self.source.path, self.holder, label)
+        drafts = sorted(self.holder.glob("[!.]*"))
+        for folder in filter(Path.is_dir, drafts):
+            note_digests(folder)
+        return {str(member.home / draft.name): draft for draft in drafts}
 
 
 def claim_places(
     sources: list[Source], outputs: Outputs, out: Path, earlier: dict[str, str]
 ) -> list[Placing]:
-    """`earlier` has the digest of each file or folder that an earlier run wrote for the scan."""
+    """`earlier` has the digest of each file or folder that an earlier run wrote for the scan.
+
+    Those that the new result has no use for are claimed too, and so go.
+    """
     sources = [_without_shared_sidecars(source, out, earlier) for source in sources]
     names = [_names_of(source, out) for source in sources]
-    home, taken = sources[0].member.home, {name for own in names for name in own}
-    left_over = [place.name for place in map(PurePosixPath, earlier) if place.parent == home]
-    names[0] += [name for name in left_over if name not in taken and name not in ("", "..")]
+    homes = [source.member.home for source in sources]
+    taken = {home / name for home, own in zip(homes, names, strict=True) for name in own}
+    for place in map(PurePosixPath, earlier):
+        if place not in taken and place.parent in homes and place.name not in ("", ".."):
+            names[homes.index(place.parent)].append(place.name)
+    known = {out / place: digest for place, digest in earlier.items()}
     return [
-        Placing(source, outputs.among(out / source.member.home, own, earlier.values()))
+        Placing(source, outputs.among(out / source.member.home, own, known))
         for source, own in zip(sources, names, strict=True)
     ]
 

@@ -8,34 +8,25 @@ from pathlib import Path, PurePosixPath
 from ..core.errors import InputError
 from ..core.locks import PARTIAL_SUFFIX, real_path
 from ..core.suffixes import names_a_file
-from ..scans.formats.names import (
-    companions,
-    is_volume_name,
-    unread_format,
-    volume_stem,
-    volume_suffix,
-)
-from . import bids, masks
-from .dicom_groups import Glance, dicom_in, glance_at, join_pieces, pair_series
-from .parts import pair_parts
-from .plan import Kind, Member, Plan
-
-_METADATA = (".json", ".tsv", ".bval", ".bvec")
-_VOXEL_FILES = (".img", ".raw", ".zraw")
+from ..scans import bids, masks
+from ..scans.discover import ARRAY_REASON
+from ..scans.formats.names import companions, is_array_name, unread_format, volume_suffix
+from .dicom_folders import Tags, dicom_in, join_pieces, peek_at
+from .members import Inventory, Member
+from .partners import dicom_items, volume_items
+from .sources import files_in, is_hidden, kind_of, other_files
 
 
-def is_cohort(source: Path, out: Path, mirror: bool = False, modality: str | None = None) -> bool:
-    """Without `mirror`: whether a folder that holds scans, but no DICOM, goes to a folder."""
-    if mirror or not source.is_dir() or names_a_file(out):
-        return mirror
+def is_cohort(source: Path, out: Path, modality: str) -> bool:
+    """Whether a folder that holds scans, but no DICOM of `modality`, goes to a folder."""
+    if not source.is_dir() or names_a_file(out):
+        return False
     has_scans = False
-    for _, _, files in _folders(source, lambda _: None):
+    for _, files in _folders(source, lambda _: None):
         for file in files:
-            if _kind_of(file, modality):
+            if kind_of(file):
                 has_scans = True
-            elif (glance := glance_at(file)) and (
-                not modality or glance.modality in ("", modality)
-            ):
+            elif (tags := peek_at(file)) and tags.modality in ("", modality):
                 return False
     return has_scans
 
@@ -48,61 +39,56 @@ def cohort_inputs(source: Path, out: Path) -> list[Path]:
     return [source]
 
 
-def plan_cohort(source: Path, modality: str, label: str) -> Plan:
+def take_inventory(source: Path, modality: str, label: str) -> Inventory:
     """`source` is a folder or, as a cohort of one, a file."""
-    plan, dicom = Plan(), dict[Member, Glance]()
+    found = Inventory()
+    volumes: list[Member] = []
+    dicom: dict[Member, Tags] = {}
 
     def unreadable(error: OSError) -> None:
-        place = PurePosixPath(Path(error.filename).relative_to(source).as_posix())
-        plan.unreadable[place] = InputError(f"{error.filename} cannot be read ({error.strerror}).")
+        place = Path(error.filename).relative_to(source).as_posix()
+        found.unreadable[place] = InputError(f"{error.filename} cannot be read ({error.strerror}).")
 
-    is_half = volume_suffix(source.name).startswith(".img") and companions(source)[0].exists()
-    lone = [(source.parent, PurePosixPath(), companions(source) if is_half else [source])]
-    for folder, relative, files in _folders(source, unreadable) if source.is_dir() else lone:
-        named = [file for file in files if _kind_of(file, modality)]
-        others = other_files(files, modality)
-        _plan_files(plan, relative, named, modality, label)
-        found = dicom_in(folder, relative, others)
-        if found and not source.is_dir():
-            place = relative / source.name
-            found = {Member("dicom file", place, place): Glance()}
-        dicom |= found
-        if not any(member.folders for member in found):
-            taken = {member.source.name for member in found}
-            plan.skipped += [
-                (str(relative / file.name), unread_format(file.name) or "not a scan")
-                for file in others
-                if file.name not in taken
-            ]
-    plan.items += pair_series(join_pieces(dicom))
-    shared = {folder for item in plan.items for member in item for folder in member.result.parents}
-    plan.items = [tuple(_sharing(member, shared) for member in item) for item in plan.items]
-    plan.items.sort(key=lambda item: item[0].source)
-    return plan
+    folders = _folders(source, unreadable) if source.is_dir() else [_lone(source)]
+    for folder, files in folders:
+        for file in filter(kind_of, files):
+            place = folder / file.name
+            if kind_of(file) == "zip":
+                found.items.append((_zip_member(file, place),))
+            elif reason := _reason_to_skip(file, modality):
+                found.skipped.append((str(place), reason))
+            else:
+                name = bids.name_of(file)
+                result = folder / bids.derived_name(name, label) if name else place
+                volumes.append(Member("volume", place, result))
+        others = other_files(files)
+        own = dicom_in(folder, others)
+        if own and not source.is_dir():
+            place = folder / source.name
+            own = {Member("dicom file", place, place): Tags(source)}
+        dicom |= own
+        found.skipped += _no_scans(folder, others, list(own))
+
+    dicom = join_pieces(dicom)
+    if modality == "MR":
+        found.items += volume_items(volumes) + dicom_items(dicom, source)
+    else:
+        found.items += [(member,) for member in (*volumes, *dicom)]
+    shared = {folder for item in found.items for member in item for folder in member.result.parents}
+    found.items = [tuple(_sharing(member, shared) for member in item) for item in found.items]
+    found.items.sort(key=lambda item: item[0].source)
+    return found
 
 
-def files_in(folder: Path) -> list[Path]:
-    """Links to nothing count, so that they are named. Hidden files, pipes and devices do not."""
-    visible = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
-    return [path for path in visible if path.is_file() or not path.exists()]
-
-
-def other_files(files: list[Path], modality: str) -> list[Path]:
-    """Those that may be DICOM: no scan by their name, nor a file that belongs to one."""
-    stems = {volume_stem(file.name) for file in files if _kind_of(file, modality)}
-
-    def belongs(file: Path) -> bool:
-        name = Path(file.name.removesuffix(".gz"))
-        suffix = name.suffix.lower()
-        return suffix in _METADATA or (suffix in _VOXEL_FILES and name.stem in stems)
-
-    return [file for file in files if not (_kind_of(file, modality) or belongs(file))]
+def _lone(file: Path) -> tuple[PurePosixPath, list[Path]]:
+    is_voxel_half = volume_suffix(file.name).startswith(".img") and companions(file)[0].exists()
+    return PurePosixPath(), companions(file) if is_voxel_half else [file]
 
 
 def _folders(
     root: Path, unreadable: Callable[[OSError], None]
-) -> Iterator[tuple[Path, PurePosixPath, list[Path]]]:
-    """Each folder that may hold scans, with its place under `root` and its files."""
+) -> Iterator[tuple[PurePosixPath, list[Path]]]:
+    """Each folder that may hold scans, as its place under `root`, with its files."""
     for name, subfolders, _ in os.walk(root, onerror=unreadable, followlinks=True):
         folder = Path(name)
         relative = PurePosixPath(folder.relative_to(root).as_posix())
@@ -110,7 +96,7 @@ def _folders(
         subfolders[:] = [
             name
             for name in sorted(subfolders)
-            if not (name.startswith(".") or name.endswith(PARTIAL_SUFFIX) or name == "__MACOSX")
+            if not (is_hidden(name) or name.endswith(PARTIAL_SUFFIX))
             and not bids.is_set_apart(root, relative / name)
             and not _leads_back(folder / name, way_here)
         ]
@@ -119,51 +105,40 @@ def _folders(
         except OSError as error:
             unreadable(error)
         else:
-            yield folder, relative, files
+            yield relative, files
 
 
 def _leads_back(folder: Path, way_here: list[Path]) -> bool:
     return folder.is_symlink() and any(way.is_relative_to(real_path(folder)) for way in way_here)
 
 
-def _kind_of(file: Path, modality: str | None) -> Kind | None:
-    if volume_suffix(file.name).startswith(".img"):  # a header's voxels, or some scanners' DICOM
-        return None if companions(file)[0].exists() or glance_at(file) else "volume"
-    if is_volume_name(file.name):
-        return "volume"
-    if file.suffix.lower() == ".npy" and modality != "CT":
-        return "array"
-    return "zip" if file.suffix.lower() == ".zip" else None
+def _zip_member(file: Path, place: PurePosixPath) -> Member:
+    """Its result is a folder, and it often lies beside its unpacked self."""
+    is_taken = not file.stem.strip(".") or file.with_suffix("").exists()
+    return Member("zip", place, place.with_name(f"{file.stem}_zip" if is_taken else file.stem))
 
 
-def _plan_files(
-    plan: Plan, relative: PurePosixPath, files: list[Path], modality: str, label: str
-) -> None:
-    volumes = []
-    for file in files:
-        kind, place, name = _kind_of(file, modality), relative / file.name, bids.name_of(file)
-        assert kind
-        if kind == "zip":  # its result is a folder, and it often lies beside its unpacked self
-            is_taken = not file.stem.strip(".") or file.with_suffix("").exists()
-            result = relative / (f"{file.stem}_zip" if is_taken else file.stem)
-            plan.items.append((Member(kind, place, result),))
-        elif masks.is_label_name(file):
-            plan.skipped.append((str(place), masks.REASON))
-        elif name and (reason := bids.reason_to_skip(name, modality)):
-            plan.skipped.append((str(place), reason))
-        else:
-            result = relative / bids.derived_name(name, label) if name else place
-            if kind == "volume" and modality == "MR":
-                volumes.append(Member(kind, place, result))
-            else:
-                plan.items.append((Member(kind, place, result),))
-    items, alone = pair_parts(volumes)
-    plan.items += items
-    plan.skipped += [(str(one.source), f"{one.part} part without its partner") for one in alone]
+def _reason_to_skip(file: Path, modality: str) -> str | None:
+    if masks.is_label_name(file):
+        return masks.REASON
+    if modality == "CT" and is_array_name(file.name):
+        return ARRAY_REASON
+    name = bids.name_of(file)
+    return bids.reason_to_skip(name, modality) if name else None
+
+
+def _no_scans(
+    folder: PurePosixPath, files: list[Path], members: list[Member]
+) -> list[tuple[str, str]]:
+    """A DICOM folder's job lists its other files itself."""
+    if any(member.folders for member in members):
+        return []
+    taken = {member.source.name for member in members}
+    names = [file.name for file in files if file.name not in taken]
+    return [(str(folder / name), unread_format(name) or "not a scan") for name in names]
 
 
 def _sharing(member: Member, shared: set[PurePosixPath]) -> Member:
-    is_shared = member.kind == "dicom folder" and (
-        member.result in shared or not member.result.name
-    )
+    holds_others = member.result in shared or not member.result.name
+    is_shared = member.kind == "dicom folder" and holds_others
     return replace(member, kind="dicom among scans") if is_shared else member

@@ -2,21 +2,25 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..core.errors import InputError
 from ..core.progress import Progress, silent, tracked
+from .array_series import ASSUMED_PIXEL_MM
 from .files import File, list_files
+from .formats.arrays import ArrayFile
 from .formats.dicom.header import Instance
 from .formats.dicom.series import DicomSeries, group_series, without_copies
 from .formats.dicom.volume import without_strays
 from .formats.identify import format_name, identify, open_volume
+from .formats.names import is_array_name
 from .hounsfield import NotHounsfieldError, check_series_hounsfield
 from .series import Series
 
 log = logging.getLogger(__name__)
 
+ARRAY_REASON = "array: name it on its own"
 _OTHER_COMMAND = {"CT": "lowdose denoise", "MR": "lowdose denoise-mri"}
 
 
@@ -26,6 +30,8 @@ class Found:
 
     series: list[Series]
     skipped: list[tuple[str, str]]
+    results: list[DicomSeries] = field(default_factory=list)
+    """Our own denoised series, where they were left out because there are others."""
 
 
 def find_series(
@@ -34,7 +40,8 @@ def find_series(
     """Every series of `modality` ("CT", "MR" or either) in a folder, a zip or one file.
 
     Volume files that lie among DICOM are usually its conversions and masks, so they count only
-    where `mixed` is set or there is no DICOM.
+    where `mixed` is set or there is no DICOM. Arrays may hold anything, so they count only where
+    there is no other scan, and as CT only by name.
     """
     found = series_among(list_files(root), root, modality, mixed=mixed, progress=progress)
     if not found.series:
@@ -74,10 +81,14 @@ def series_among(
     if dicom and not mixed:
         among = "among DICOM: name it on its own, or pass `mirror=True`"
         skipped += [(str(path), f"{format_name(path.name)} {among}") for path in headers]
-        return Found([*dicom], skipped)
+        return Found([*dicom], skipped, results)
+    arrays = [path for path in headers if is_array_name(path.name) and path != root]
+    if modality == "CT" or dicom or len(arrays) < len(headers):
+        skipped += [(headers.pop(path).name, ARRAY_REASON) for path in arrays]
     volumes = [open_volume(path, root, file.relative) for path, file in headers.items()]
     data_files = {str(path) for volume in volumes for path in volume.files}
-    return Found([*dicom, *volumes], [entry for entry in skipped if entry[0] not in data_files])
+    skipped = [(name, reason) for name, reason in skipped if name not in data_files]
+    return Found([*dicom, *volumes], skipped, results)
 
 
 def find_ct(
@@ -94,6 +105,8 @@ def in_hu(found: Found, assume_hu: bool = False) -> Found:
     """
     kept, skipped, faults = [], [*found.skipped], []
     for series in found.series:
+        if isinstance(series, ArrayFile):
+            series.assume_voxel_mm(ASSUMED_PIXEL_MM)
         try:
             if assume_hu:
                 series.modality = "CT"

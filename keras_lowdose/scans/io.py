@@ -1,7 +1,7 @@
 """Whole scans in and out, and the streams of slices that commands write."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 from pathlib import Path
 
@@ -10,12 +10,13 @@ from ..core.staging import STAMP, Outputs, check_apart, claim
 from ..core.suffixes import check_folder_name
 from ..core.types import Array, StrPath
 from .discover import Found, as_volumes, find_series, only_series
+from .formats.arrays import ArrayFile, write_npy
 from .formats.dicom.create import check_can_be_ct, write_ct
 from .formats.dicom.series import DicomSeries
 from .formats.dicom.volume import check_one_grid, oddities
 from .formats.dicom.write import write_derived
 from .formats.itk_header import is_plain_name
-from .formats.names import NIFTI_SUFFIXES, companions, is_volume_name, volume_suffix
+from .formats.names import NIFTI_SUFFIXES, companions, is_array_name, is_volume_name, volume_suffix
 from .formats.volume_file import VolumeFile
 from .formats.voxels import affine_of, gather_voxels
 from .series import Derivation, Scan, Series
@@ -77,7 +78,7 @@ def fit_to_output(found: Found, out: Path) -> Found:
 
 
 def claim_scans(outputs: Outputs, found: Found, out: Path, beside: Iterable[str] = ()) -> Path:
-    """The draft for `write_all`. Whatever could not be written is refused now, before the work."""
+    """The draft of `out`. Whatever could not be written is refused now, before the work."""
     _check_format(found, out)
     if _is_file_name(out):
         draft = outputs.file(out, beside=[*beside, *(path.name for path in companions(out))])
@@ -89,17 +90,6 @@ def claim_scans(outputs: Outputs, found: Found, out: Path, beside: Iterable[str]
         for note in oddities(series) if isinstance(series, DicomSeries) else []:
             log.info("%s", note)
     return draft
-
-
-def write_all(
-    found: Found,
-    draft: Path,
-    new_values: Callable[[Series], Iterable[Array]],
-    derivation: Derivation | Callable[[Series], Derivation],
-) -> None:
-    for source, path in places_in(draft, found.series):
-        own = derivation(source) if callable(derivation) else derivation
-        write_series(new_values(source), source, path, own)
 
 
 def places_in(draft: Path, several: list[Series]) -> Iterator[tuple[Series, Path]]:
@@ -122,6 +112,9 @@ def write_series(
 
     A volume file may get fewer volumes than `source` has, and with `as_float` is plain float32.
     """
+    if isinstance(source, ArrayFile) and is_array_name(path.name):
+        write_npy(gather_voxels(slices, source, as_float), source, path)
+        return
     if suffix := volume_suffix(path.name):
         if suffix in NIFTI_SUFFIXES:
             from .formats.nifti.write import write_nifti as write_voxels
@@ -167,6 +160,9 @@ def _check_file(series: Series, out: Path) -> None:
                 f"{out} is one file, but {series.name} makes {files:,} DICOM files. Name a "
                 f"folder, without {out.suffix}."
             )
+    elif is_array_name(out.name):
+        if not isinstance(series, ArrayFile):
+            raise InputError(f"{out} would lose the geometry of {series.name}. End it in .nii.gz.")
     elif not out.name.endswith(suffix) and suffix not in NIFTI_SUFFIXES:
         raise InputError(f"{out} needs its suffix in lower case. End it in {suffix}.")
     elif suffix in (".nhdr", ".mhd") and not is_plain_name(companions(out)[0].name):

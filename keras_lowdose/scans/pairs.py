@@ -13,11 +13,12 @@ from scipy import ndimage
 from ..core.errors import InputError
 from ..core.progress import Progress, silent
 from ..core.types import Array, StrPath
-from ..runs import find_ct_tree, source_name
 from .array_series import ArraySeries
+from .bids import source_name
 from .hounsfield import AIR_HU, measured
 from .in_memory import as_scan, ct_slices
 from .series import Scan, Series, Slice
+from .trees import find_ct_tree
 
 Source = StrPath | Scan | Array
 Sources = Source | Sequence[Source]

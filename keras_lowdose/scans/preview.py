@@ -1,8 +1,12 @@
 """Before, after and the removed noise, side by side in one PNG."""
 
+from pathlib import Path
+
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 
+from ..core.marks import STAMP
 from ..core.types import Array
 from .hounsfield import PADDING_BELOW_HU
 from .windows import CT_WINDOWS_HU, Window, ct_window_name, inside_ct, removed_window
@@ -46,3 +50,10 @@ def ct_preview(before_hu: Array, after_hu: Array, spacing_mm: tuple[float, float
         (f"Removed ({-reach:g} to {reach:g} HU)", np.nan_to_num(removed_hu), narrow),
     ]
     return side_by_side(panels, spacing_mm)
+
+
+def save_preview(picture: Image.Image, path: Path) -> None:
+    """With our mark, by which a later run knows that it may replace it."""
+    text = PngInfo()
+    text.add_text("Software", STAMP)
+    picture.save(path, "PNG", pnginfo=text)

@@ -2,10 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,10 @@ from ..core.defaults import DEFAULT_DOSE
 from ..core.errors import InputError
 from ..core.progress import Progress, silent, tracked
 from ..core.results import Result
-from ..core.staging import claim
 from ..core.types import Image, Spacing, StrPath
-from ..runs import Cohort, Job, is_cohort, run_cohort
+from ..runs import Job, Report, Request, Simulated, Task, Work, run
 from ..scans.array_series import ASSUMED_PIXEL_MM
-from ..scans.discover import Found, find_ct
 from ..scans.in_memory import as_scan, ct_slices, gather
-from ..scans.io import claim_scans, fit_to_output, write_all
 from ..scans.series import Derivation, Scan, Series
 from .series import lower_dose
 
@@ -40,12 +37,6 @@ class SimulatedSeries(Result):
     def summary(self) -> str:
         amount = "" if self.noise_added_hu is None else f"{self.noise_added_hu:.1f} HU of "
         return f"{amount}noise added"
-
-
-@dataclass(frozen=True)
-class Simulated(Result):
-    series: list[SimulatedSeries]
-    skipped: list[tuple[str, str]]
 
 
 def simulate(
@@ -76,66 +67,62 @@ def simulate_files(
     *,
     seed: int = 0,
     mirror: bool = False,
+    shard: str | None = None,
     overwrite: bool = False,
     assume_hu: bool = False,
     progress: Progress = silent,
-) -> Simulated | Cohort:
+) -> Report:
     """`lowdose simulate`: every CT series under `source` goes to `out`.
 
     With `mirror`, or for a folder that holds no DICOM, each scan keeps its path and its format.
+    `shard`, such as "2/8", takes one share of such a cohort.
     """
-    source, out, derivation = Path(source), Path(out), _derivation(dose, seed)
-
-    def write(found: Found, draft: Path, key: list[int], report: Progress) -> list[SimulatedSeries]:
-        rows: list[SimulatedSeries] = []
-
-        def new_values(series: Series) -> Iterator[Image]:
-            count = found.series.index(series)
-            task = f"Simulating {count + 1} of {len(found.series)}"
-            noisy = _lower_series(series, dose, [seed, count, *key], rows)
-            return tracked(noisy, len(series), task, report)
-
-        write_all(found, draft, new_values, derivation)
-        return rows
-
-    def work(job: Job) -> list[SimulatedSeries]:
-        # By its name, so that a scan's noise is its own and stays when others join the cohort.
-        key = int.from_bytes(hashlib.sha256(os.fsencode(job.name)).digest()[:8])
-        ((draft, found),) = job.outputs.items()
-        return write(found, draft, [key], job.progress)
-
-    if is_cohort(source, out, mirror, "CT"):
-        return run_cohort(
-            source,
-            out,
-            work,
-            modality="CT",
-            label="simulated",
-            settings={"dose": dose, "seed": seed},
-            overwrite=overwrite,
-            assume_hu=assume_hu,
-            progress=progress,
-        )
-    found = fit_to_output(find_ct(source, assume_hu=assume_hu, progress=progress), out)
-    with claim(inputs=[source], overwrite=overwrite) as outputs:
-        rows = write(found, claim_scans(outputs, found, out), [], progress)
-    return Simulated(rows, found.skipped)
+    work = partial(_Simulating, dose, seed, _derivation(dose, seed))
+    task = Task("CT", "simulated", {"dose": dose, "seed": seed}, work, Simulated)
+    request = Request(
+        source,
+        out,
+        mirror=mirror,
+        shard=shard,
+        overwrite=overwrite,
+        assume_hu=assume_hu,
+        progress=progress,
+    )
+    return run(task, request)
 
 
-def _lower_series(
-    series: Series, dose: float, seed: list[int], rows: list[SimulatedSeries]
-) -> Iterator[Image]:
-    """The noisy slices; the series' row joins `rows` on the way."""
-    spacings = [plane.spacing_mm for plane in series.planes]
-    for index, noisy in enumerate(lower_dose(series.read, spacings, dose, seed, series.name)):
-        if index == len(series) // series.volumes // 2:
-            before = series.read(index).values
-            low, high = _SOFT_TISSUE_HU
-            added = (noisy - before)[(before > low) & (before < high)]
-            added_hu = round(float(np.std(added)), 2) if added.size else None
-            rows.append(SimulatedSeries(series.name, len(series), added_hu))
-        yield noisy
-    series.release()
+class _Simulating(Work):
+    def __init__(self, dose: float, seed: int, derivation: Derivation, job: Job) -> None:
+        super().__init__(job)
+        self._dose, self._seed, self._derivation = dose, seed, derivation
+        self._rows: list[SimulatedSeries] = []
+
+    def process(self, series: Series) -> tuple[Iterable[Image], Derivation]:
+        job, place = self.job, self.job.series.index(series)
+        seed = [self._seed, place]
+        if job.name is not None:  # so a scan's noise is its own, and stays when others join
+            seed.append(int.from_bytes(hashlib.sha256(os.fsencode(job.name)).digest()[:8]))
+        task = f"Simulating {place + 1} of {len(job.series)}"
+        return tracked(self._noisy(series, seed), len(series), task, job.progress), self._derivation
+
+    def rows(self) -> list[SimulatedSeries]:
+        return self._rows
+
+    def _noisy(self, series: Series, seed: list[int]) -> Iterator[Image]:
+        spacings = [plane.spacing_mm for plane in series.planes]
+        slices = lower_dose(series.read, spacings, self._dose, seed, series.name)
+        for index, noisy in enumerate(slices):
+            if index == len(series) // series.volumes // 2:
+                added_hu = _noise_added_hu(series.read(index).values, noisy)
+                self._rows.append(SimulatedSeries(series.name, len(series), added_hu))
+            yield noisy
+        series.release()
+
+
+def _noise_added_hu(before_hu: Image, after_hu: Image) -> float | None:
+    low, high = _SOFT_TISSUE_HU
+    added = (after_hu - before_hu)[(before_hu > low) & (before_hu < high)]
+    return round(float(np.std(added)), 2) if added.size else None
 
 
 def _derivation(dose: float, seed: int) -> Derivation:

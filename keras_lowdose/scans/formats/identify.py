@@ -2,18 +2,27 @@
 
 from pathlib import Path, PurePosixPath
 
+from ...core.earlier import is_litter
 from ...core.errors import first_line
 from ..files import File, damaged
+from .arrays import ArrayFile
 from .dicom.header import Instance, read_instance, starts_like_dicom
-from .names import NIFTI_SUFFIXES, companions, is_dicom_name, unread_format, volume_suffix
+from .names import (
+    NIFTI_SUFFIXES,
+    companions,
+    is_array_name,
+    is_dicom_name,
+    unread_format,
+    volume_suffix,
+)
 from .volume_file import VolumeFile
 
 
 def identify(file: File) -> Instance | Path | str:
     """A DICOM instance, the header of a volume file, or a reason to skip the file."""
     name = file.relative.name
-    if name.startswith("._") or name == ".DS_Store" or "__MACOSX" in file.relative.parts:
-        return "macOS metadata"
+    if any(map(is_litter, file.relative.parts)):
+        return "a file browser's metadata"
     try:
         with file.open() as stream:
             head = stream.read(132)
@@ -43,10 +52,14 @@ def identify(file: File) -> Instance | Path | str:
 
 def format_name(name: str) -> str:
     suffix = volume_suffix(name)
+    if is_array_name(name):
+        return "array"
     return "NIfTI" if suffix in NIFTI_SUFFIXES else "MetaImage" if "mh" in suffix else "NRRD"
 
 
 def open_volume(header: Path, root: Path, relative: PurePosixPath) -> VolumeFile:
+    if is_array_name(header.name):
+        return ArrayFile(header, root, relative)
     if volume_suffix(header.name) in NIFTI_SUFFIXES:
         from .nifti.series import NiftiSeries
 

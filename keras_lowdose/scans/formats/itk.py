@@ -112,7 +112,10 @@ def shape_and_type(image: Any, components: int) -> tuple[tuple[int, ...], np.dty
 def itk_affine(image: Any) -> Array:
     """Of an image or its reader: voxel indices to ITK's frame, in the file's own unit."""
     spacing = np.array(image.GetSpacing())
-    axes, rank = np.reshape(image.GetDirection(), (len(spacing), -1)) * spacing, min(len(spacing), 3)
+    axes, rank = (
+        np.reshape(image.GetDirection(), (len(spacing), -1)) * spacing,
+        min(len(spacing), 3),
+    )
     affine = np.eye(4)
     affine[:rank, :rank], affine[:rank, 3] = axes[:rank, :rank], image.GetOrigin()[:rank]
     return affine

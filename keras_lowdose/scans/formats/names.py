@@ -5,6 +5,7 @@ from pathlib import Path
 NIFTI_SUFFIXES = (".nii", ".nii.gz", ".hdr", ".img", ".hdr.gz", ".img.gz")
 NRRD_SUFFIXES = (".nrrd", ".nhdr")
 METAIMAGE_SUFFIXES = (".mha", ".mhd")
+ARRAY_SUFFIXES = (".npy",)
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 
 _OTHER_HALF = {".hdr": ".img", ".img": ".hdr", ".hdr.gz": ".img.gz", ".img.gz": ".hdr.gz"}
@@ -20,7 +21,7 @@ _UNREAD = {
     (".png", ".jpg", ".jpeg", ".bmp"): "PNG, JPEG or BMP picture: start from the scanner's DICOM",
     (".mat",): f"MATLAB file: {_SAVE_AS_NIFTI} with niftiwrite",
     (".h5", ".hdf5", ".mrd"): f"HDF5 file: reconstruct any raw data, then {_SAVE_AS_NIFTI}",
-    (".npy", ".npz"): f"NumPy file: pass the array in Python, or {_SAVE_AS_NIFTI}",
+    (".npz",): "NumPy archive: save the array as .npy",
     (".mgz", ".mgh"): "FreeSurfer MGH volume: convert it to NIfTI with mri_convert or nib-convert",
     (".mnc",): "MINC volume: convert it to NIfTI with mnc2nii",
     (".mif", ".mif.gz"): "MRtrix volume: convert it to NIfTI with mrconvert",
@@ -30,13 +31,17 @@ _UNREAD = {
 
 
 def volume_suffix(name: str) -> str:
-    """The ending, in lower case, of a NIfTI, NRRD or MetaImage name; empty for any other."""
-    known = (*NIFTI_SUFFIXES, *NRRD_SUFFIXES, *METAIMAGE_SUFFIXES)
+    """The ending, in lower case, of a NIfTI, NRRD, MetaImage or array name; else empty."""
+    known = (*NIFTI_SUFFIXES, *NRRD_SUFFIXES, *METAIMAGE_SUFFIXES, *ARRAY_SUFFIXES)
     return next((suffix for suffix in known if name.lower().endswith(suffix)), "")
 
 
 def is_volume_name(name: str) -> bool:
     return bool(volume_suffix(name))
+
+
+def is_array_name(name: str) -> bool:
+    return name.lower().endswith(ARRAY_SUFFIXES)
 
 
 def is_dicom_name(name: str) -> bool:
@@ -45,6 +50,12 @@ def is_dicom_name(name: str) -> bool:
 
 def volume_stem(name: str) -> str:
     return name[: len(name) - len(volume_suffix(name))] or name
+
+
+def with_word(path: Path, word: str) -> Path:
+    """x.nii.gz becomes x_word.nii.gz."""
+    stem = volume_stem(path.name)
+    return path.with_name(f"{stem}_{word}{path.name.removeprefix(stem)}")
 
 
 def companions(path: Path) -> list[Path]:

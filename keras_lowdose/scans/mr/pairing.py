@@ -1,14 +1,11 @@
-"""Which stacks are parts of one volume, and which volumes one network serves."""
+"""The one pairer: which stacks are the magnitude, phase, real and imaginary part of one volume."""
 
-from collections import defaultdict
-from dataclasses import dataclass
 from itertools import groupby
 
-from ...core.errors import InputError
-from ...mri.denoise import SMALLEST_SIDE, check_size
-from ..labels import Label, contrast_differences
+from ..formats.dicom.series import DicomSeries
+from ..labels import Label
 from ..series import Series
-from .stacks import Stack
+from .stacks import Stack, stacks_of
 
 Joined = dict[str, Stack]
 """The stacks of one volume by part. The first leads: the magnitude, or else the real part."""
@@ -18,39 +15,6 @@ _SHARED_BY_PARTS = (
     *("echo_ms", "inversion_ms", "trigger_ms", "flip_deg", "repetition_ms"),
     *("b_value", "direction", "spin_label", "temporal_position"),
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Group:
-    """Volumes of one shape with the same parts, which are denoised in one go."""
-
-    volumes: list[Joined]
-
-    @property
-    def leads(self) -> list[Stack]:
-        return [_lead(volume) for volume in self.volumes]
-
-    @property
-    def series(self) -> list[Series]:
-        return list(dict.fromkeys(s.series for volume in self.volumes for s in volume.values()))
-
-    @property
-    def name(self) -> str:
-        first, *others = dict.fromkeys(lead.series for lead in self.leads)
-        return str(first.root) if others else first.name
-
-    def why_not_repeats(self) -> str | None:
-        """What the headers hold against it."""
-        first, *others = self.leads
-        if differences := contrast_differences(lead.label for lead in self.leads):
-            return f"its volumes differ in {' and '.join(differences)}"
-        if any(volume.keys() != self.volumes[0].keys() for volume in self.volumes):
-            return "some of its volumes have a phase or another part, and some have none"
-        if len({lead.series.patient_id for lead in self.leads}) > 1:
-            return "its volumes are of different patients"
-        if not all(lead.lies_with(first) for lead in others):
-            return "its volumes differ in size or position"
-        return None
 
 
 def join_parts(stacks: list[Stack]) -> tuple[list[Joined], list[Stack]]:
@@ -73,40 +37,30 @@ def join_parts(stacks: list[Stack]) -> tuple[list[Joined], list[Stack]]:
     return volumes, alone
 
 
-def group_volumes(volumes: list[Joined], average: bool) -> list[Group]:
-    """With `average` all are one group, or refused. So is any that is too small or too large."""
-    alike = defaultdict(list)
-    for volume in volumes:
-        lead = _lead(volume)
-        kind = (lead.series, lead.shape, lead.label.map_of, *volume)
-        alike[None if average else kind].append(volume)
-    groups = [Group(members) for members in alike.values()]
-    for group in groups:
-        if average and (difference := group.why_not_repeats()):
-            raise InputError(
-                f"{group.name} does not hold repeats of one scan: {difference}. Averaging would "
-                "mix them; leave out `average=True`, or give only the repeats."
-            )
-        shape = (len(group.volumes), *group.leads[0].shape)
-        if len(groups) == 1 or min(shape[-2:]) >= SMALLEST_SIDE:  # in a study, those are skipped
-            check_size(shape, group.name)
-    return groups
+def partners_among(several: list[Series]) -> list[list[Series]]:
+    """The series of each volume that has more than one, the leading one first."""
+    volumes, _ = join_parts(stacks_of(several))
+    return [[stack.series for stack in volume.values()] for volume in volumes if len(volume) > 1]
 
 
-def _lead(volume: Joined) -> Stack:
+def lead_of(volume: Joined) -> Stack:
     return next(iter(volume.values()))
 
 
-def _distance(series: Series, volume: Joined, part: str) -> tuple[bool, bool, float]:
+def _distance(series: Series, volume: Joined, part: str) -> tuple[bool, int, int, bool]:
     """Parts share a series or a folder, or scanners number them right after their magnitude."""
     latest = list(volume.values())[-1].series
-    steps = getattr(series, "number", 0) - 0.25 - getattr(latest, "number", 0)
-    is_elsewhere = series.relative.parent != latest.relative.parent
-    return part == "imaginary" and "real" not in volume, is_elsewhere, abs(steps)
+    lacks_real = part == "imaginary" and "real" not in volume
+    mine, theirs = ({*one.relative.parents} for one in (series, latest))
+    levels_apart = len(mine ^ theirs)
+    gap = 0
+    if isinstance(series, DicomSeries) and isinstance(latest, DicomSeries):
+        gap = series.number - latest.number
+    return lacks_real, levels_apart, abs(gap), gap <= 0  # on a tie, a phase follows its magnitude
 
 
 def _fits(stack: Stack, volume: Joined) -> bool:
-    lead, part = _lead(volume), stack.label.part
+    lead, part = lead_of(volume), stack.label.part
     has_magnitude = "magnitude" in volume or {"real", "imaginary"} <= volume.keys()
     return (
         part not in volume

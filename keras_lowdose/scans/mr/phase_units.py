@@ -38,7 +38,7 @@ class PhaseScale:
         usual = [scale for turn in _USUAL_TURNS if (scale := cls._holding(low, high, turn))]
         usual.sort(key=lambda scale: scale.turn)
         filled = [scale for scale in usual if span > _WHOLE_TURN * scale.turn]
-        if _wraps(phase, low, high):
+        if wraps(phase, low, high):
             return filled[0] if filled and span > 0.99 * filled[0].turn else cls(low, span)
 
         measured = _turn_by_noise(phase, magnitude)
@@ -92,7 +92,7 @@ def _some_slices(volumes: Array) -> Array:
     return slices[:: volumes.size // _SAMPLED_VOXELS + 1]
 
 
-def _wraps(phase: Array, low: float, high: float) -> bool:
+def wraps(phase: Array, low: float, high: float) -> bool:
     """Whether neighbours jump from one end of the range to the other."""
     span = high - low
     jumps = sum(

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import InputError
-from ...runs import merged_fields, sidecars_of
 from ..formats.names import volume_stem
 from ..formats.volume_file import VolumeFile
 from ..labels import Label
+from ..sidecars import merged_fields, sidecars_of
 
 log = logging.getLogger(__name__)
 

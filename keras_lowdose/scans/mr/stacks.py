@@ -8,10 +8,11 @@ import numpy as np
 
 from ...core.errors import InputError
 from ...core.types import Volume
-from ...runs import part_of
 from ..formats.volume_file import VolumeFile
 from ..labels import Label
 from ..series import Series
+from .names import NamedPart
+from .phase_units import wraps
 from .sidecars import labels_of
 
 
@@ -70,13 +71,17 @@ def _named_parts(several: list[Series]) -> dict[Series, tuple[str, object]]:
     The word in `portal_phase`, or in `ge_ph` for a phantom, may mean something else. So it counts
     only in BIDS, beside another file of its family, or where the values bear it out.
     """
-    named = {one: part_of(one.relative.name) for one in several if isinstance(one, VolumeFile)}
-    families = {one: one.relative.parent / rest for one, (rest, _, _) in named.items()}
-    sizes = Counter(families.values())
+    named = {one: NamedPart.of(one.relative) for one in several if isinstance(one, VolumeFile)}
+    sizes = Counter(name.family for name in named.values())
     parts: dict[Series, tuple[str, object]] = {}
-    for series, (_, part, is_usual) in named.items():
-        is_sure = "part-" in series.relative.name or sizes[families[series]] > 1
-        if not is_sure and not (is_usual and series.read(len(series) // 2).values.min() < 0):
-            part = "magnitude"
-        parts[series] = part, families[series]
+    for series, name in named.items():
+        is_sure = name.is_stated or sizes[name.family] > 1
+        is_believed = is_sure or (name.is_likely and _cannot_be_magnitude(series))
+        parts[series] = name.part if is_believed else "magnitude", name.family
     return parts
+
+
+def _cannot_be_magnitude(series: Series) -> bool:
+    values = series.read(len(series) // 2).values.real
+    low, high = np.nanmin(values), np.nanmax(values)
+    return bool(low < 0) or wraps(values, low, high)

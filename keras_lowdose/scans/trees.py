@@ -4,10 +4,10 @@ from pathlib import Path
 
 from ..core.errors import InputError
 from ..core.progress import Progress, silent
-from ..scans.discover import Found, find_ct, in_hu, series_among
-from ..scans.files import File, list_files
-from ..scans.formats.names import is_volume_name
 from . import bids, masks
+from .discover import Found, find_ct, in_hu, series_among
+from .files import File, list_files
+from .formats.names import is_volume_name
 from .sidecars import modality_of, sidecars_of
 
 

@@ -3,21 +3,18 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ..core.errors import InputError
-from ..scans.formats.dicom.series import DicomSeries
-from ..scans.mr.pairing import Group, group_volumes, join_parts
-from ..scans.mr.stacks import Stack, stacks_of
-from ..scans.series import Series
+from ...core.errors import InputError, NothingToDoError
+from ..formats.dicom.series import DicomSeries
+from ..series import Series
+from .groups import Group, group_volumes
+from .pairing import join_parts
+from .stacks import Stack, stacks_of
 
 _NO_PARTNER = "no magnitude has its size, positions and echo time"
 
 
-class OnlyPhaseError(InputError):
-    """There is nothing to denoise."""
-
-
 @dataclass(frozen=True)
-class Plan:
+class Grouping:
     groups: list[Group]
     to_write: dict[Series, list[Series]]
     """For each series that was found, what is written of it: its parts, or nothing."""
@@ -26,19 +23,26 @@ class Plan:
     """Whether averaging was asked for, and there is more than one volume."""
 
     @property
-    def series(self) -> list[Series]:
-        return [part for parts in self.to_write.values() for part in parts]
+    def by_part(self) -> dict[str, list[Series]]:
+        """The series that are written of each part, the leading part first."""
+        written = {series for parts in self.to_write.values() for series in parts}
+        found: dict[str, dict[Series, None]] = {}
+        for volume in (volume for group in self.groups for volume in group.volumes):
+            for part, stack in volume.items():
+                if stack.series in written:
+                    found.setdefault(part, {})[stack.series] = None
+        return {part: list(several) for part, several in found.items()}
 
     @property
     def leads(self) -> list[Series]:
-        """Those of `series` that stand for a scan, and so have a noise map."""
+        """The written series that stand for a scan, and so have a noise map."""
         leading = {lead.series for group in self.groups for lead in group.leads}
-        return [series for series in self.series if series in leading]
+        return [one for parts in self.to_write.values() for one in parts if one in leading]
 
 
-def plan_series(
+def group_series(
     found: list[Series], *, average: bool, phases: Collection[Series] = (), apart: bool = True
-) -> Plan:
+) -> Grouping:
     """`phases` are those of `found` that were given as the phase, and must have a partner.
 
     With `apart`, each part of a series that holds several becomes a series of its own.
@@ -61,7 +65,7 @@ def plan_series(
     if average:  # the mean takes the place of the first repeat
         firsts = [stack.series for stack in groups[0].volumes[0].values()]
         parts = {series: [one for one in own if one in firsts] for series, own in parts.items()}
-    return Plan(groups, parts, list(skipped.items()), average and len(volumes) > 1)
+    return Grouping(groups, parts, list(skipped.items()), average and len(volumes) > 1)
 
 
 def _parts_of(series: Series) -> list[Series]:
@@ -75,9 +79,10 @@ def _check_partners(alone: list[Stack], has_volumes: bool) -> None:
     for stack in alone:
         name = stack.series.name
         if not has_volumes:
-            raise OnlyPhaseError(
+            raise NothingToDoError(
                 f"{name} is a phase, which is denoised only with its magnitude. Give the "
-                "magnitude as `source=`, and this as `phase=`."
+                "magnitude as `source=`, and this as `phase=`.",
+                "phase without its magnitude",
             )
         in_part = sum(other.series is stack.series for other in alone) < stack.series.volumes
         if stack.family is None or (in_part and not isinstance(stack.series, DicomSeries)):

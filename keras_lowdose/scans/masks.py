@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..scans.formats.names import volume_stem
-from ..scans.formats.volume_file import VolumeFile
-from ..scans.series import Series
+from .formats.names import volume_stem
+from .formats.volume_file import VolumeFile
+from .series import Series
 
 REASON = "mask or label image"
 _LAST_WORD = re.compile(

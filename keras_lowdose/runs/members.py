@@ -1,12 +1,12 @@
 """What a walk finds: names only, so that a cohort of any size is light."""
 
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Literal
 
 from ..core.errors import InputError
 
-Kind = Literal["volume", "array", "zip", "dicom file", "dicom folder", "dicom among scans"]
+Kind = Literal["volume", "zip", "dicom file", "dicom folder", "dicom among scans"]
 """The last is DICOM in the top folder or in one that holds other scans. Its result's files share
 their folder with other results, so they are placed one by one."""
 
@@ -18,10 +18,8 @@ class Member:
     kind: Kind
     source: PurePosixPath
     result: PurePosixPath
-    folders: tuple[Path, ...] = ()
+    folders: tuple[PurePosixPath, ...] = ()
     """For DICOM folders: those whose files, but not subfolders, belong to it."""
-    part: str = ""
-    """Magnitude, phase, real or imaginary, where the file's name says so."""
 
     @property
     def home(self) -> PurePosixPath:
@@ -30,11 +28,15 @@ class Member:
 
 
 Item = tuple[Member, ...]
-"""One scan: a member, or two that are the parts of a complex image."""
+"""One scan: a member, or several that are denoised together. The first gives it its name."""
+
+
+def name_of(item: Item) -> str:
+    return str(item[0].source)
 
 
 @dataclass
-class Plan:
+class Inventory:
     items: list[Item] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)
-    unreadable: dict[PurePosixPath, InputError] = field(default_factory=dict)
+    unreadable: dict[str, InputError] = field(default_factory=dict)

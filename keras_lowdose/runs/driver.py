@@ -1,0 +1,34 @@
+"""`denoise`, `denoise-mri` and `simulate` on files.
+
+A scan that the user named and each scan of a tree take the same steps, in `writing`. They differ
+in who chooses the result's name, and in whether a manifest records it.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ..core.staging import STAMP, claim
+from .cohort import CohortRun
+from .named import NamedRun
+from .report import Report
+from .task import Request, Task
+from .walk import cohort_inputs, is_cohort
+
+
+def run(task: Task, request: Request) -> Report:
+    source, out = Path(request.source), Path(request.out)
+    is_asked = request.mirror or request.shard is not None
+    as_cohort = is_asked or is_cohort(source, out, task.modality)
+    inputs = [*task.inputs, *(cohort_inputs(source, out) if as_cohort else [source])]
+    if request.phase:
+        inputs.append(request.phase)
+    with claim(inputs=inputs, overwrite=request.overwrite) as outputs:
+        planned = CohortRun(task, request) if as_cohort else NamedRun(task, request, outputs)
+        picture = outputs.report(request.preview, ".png")
+        figures = outputs.report(request.json_path, ".json")
+        report = planned.carry_out(picture)
+        if any(scan.status == "done" for scan in report.scans):
+            report = replace(report, device=task.device())
+        if figures:
+            figures.write_text(report.to_json(generator=STAMP))
+    return report

@@ -1,0 +1,127 @@
+"""A cohort of one, whose result the user named: all that is under IN goes to OUT."""
+
+import logging
+from pathlib import Path
+
+from ..core.earlier import not_ours
+from ..core.errors import InputError
+from ..core.locks import real_path
+from ..core.marks import is_marked
+from ..core.staging import Outputs
+from ..scans.discover import Found, find_series, in_hu, only_series
+from ..scans.formats.dicom.series import DicomSeries
+from ..scans.formats.names import companions, is_array_name, is_volume_name, with_word
+from ..scans.io import claim_scans, fit_to_output
+from ..scans.labels import PARTS
+from ..scans.series import Series
+from .report import CohortScan, Report
+from .task import Job, Request, Task
+from .writing import Drafts, check_writable, write_drafts
+
+log = logging.getLogger(__name__)
+
+
+class NamedRun:
+    """Making one finds the scan and claims its outputs, so all that can be refused is by then."""
+
+    def __init__(self, task: Task, request: Request, outputs: Outputs) -> None:
+        self._task, self._request, self._outputs = task, request, outputs
+        self._out, self._drafts = Path(request.out), Drafts()
+        self._homes: dict[Path, Path] = {}
+        found = self._find(Path(request.source))
+        phases = self._find(Path(request.phase)) if request.phase else Found([], [])
+        self._skipped = [*found.skipped, *phases.skipped]
+        job = Job(
+            [*self._without(found, phases), *phases.series],
+            phases=phases.series,
+            parts_apart=self._out.suffix.lower() != ".dcm",
+            wants_preview=request.preview is not None,
+            wants_noise_map=request.noise_map is not None,
+            progress=request.progress,
+        )
+        self._work = task.work(job)
+        self._claim_scans()
+        if request.noise_map:
+            self._claim_noise_maps(Path(request.noise_map))
+        if is_volume_name(self._out.name):
+            self._remove_earlier_parts()
+
+    def carry_out(self, picture: Path | None) -> Report:
+        skipped = [*self._skipped, *write_drafts(self._work, self._drafts, picture)]
+        rows = list(self._work.rows())
+        scan = CohortScan(str(self._request.source), str(self._out), "done", rows)
+        written = [home for draft, home in self._homes.items() if draft.exists()]
+        return self._task.report([scan], list(dict.fromkeys(skipped)), self._task.settings, written)
+
+    def _find(self, root: Path) -> Found:
+        found = find_series(root, self._task.modality, progress=self._request.progress)
+        if self._task.modality == "CT":
+            found = in_hu(found, self._request.assume_hu)
+        return fit_to_output(found, self._out)
+
+    def _without(self, found: Found, phases: Found) -> list[Series]:
+        """The phase may lie inside IN."""
+        given = set(map(_identity, phases.series))
+        others = [series for series in found.series if _identity(series) not in given]
+        if not others:
+            phase, source = self._request.phase, self._request.source
+            raise InputError(f"{phase} holds all of {source}. Give only the phase as `phase=`.")
+        return others
+
+    def _claim_scans(self) -> None:
+        """A volume file holds the leading part, and has each other part beside it as NAME_part."""
+        work, out = self._work, self._out
+        several = [series for parts in work.to_write.values() for series in parts]
+        check_writable(work, out, several, self._task.modality)
+        if not is_volume_name(out.name):
+            self._drafts.scans[self._claim(out, several)] = several
+            return
+        why = f"{out.name} holds one. Name one of them, or make the output a folder"
+        if self._task.modality == "MR":
+            why += ". If they are repeats, pass `average=True`"
+        for place, (part, own) in enumerate(work.by_part.items()):
+            only_series(Found(own, []), own[0].root, why)
+            draft = self._claim(with_word(out, part), own) if place else self._claim(out, own)
+            self._drafts.scans[draft] = own
+            if place:
+                self._drafts.parts[draft] = part
+
+    def _claim_noise_maps(self, path: Path) -> None:
+        """Where there are several scans, each map has its series' place and number in its name."""
+        if not is_volume_name(path.name):
+            raise InputError(f"{path} must end in .nii.gz, .nii, .nrrd or .mha.")
+        several = [series for parts in self._work.to_write.values() for series in parts]
+        for series in self._work.with_noise_map:
+            number = series.number if isinstance(series, DicomSeries) else 0
+            own = with_word(path, f"{several.index(series) + 1:03d}_series{number}")
+            home = path if len(self._work.with_noise_map) == 1 else own
+            self._drafts.noise_maps[self._claim(home, [series])] = series
+
+    def _claim(self, home: Path, several: list[Series]) -> Path:
+        """A file whose name we chose is replaced only if it bears our mark, or has no header."""
+        draft = claim_scans(self._outputs, Found(several, []), home)
+        is_named = any(path and home == Path(path) for path in (self._out, self._request.noise_map))
+        if home.exists() and not (is_named or is_array_name(home.name) or _is_marked(home)):
+            raise not_ours(home)
+        self._homes[draft] = home
+        return draft
+
+    def _remove_earlier_parts(self) -> None:
+        """An earlier scan's phase would pass for that of the new magnitude."""
+        for part in PARTS[1:]:
+            path = with_word(self._out, part)
+            if path in self._homes.values() or not path.is_file():
+                continue
+            if _is_marked(path, part):
+                self._outputs.remove(path, beside=[file.name for file in companions(path)])
+            elif self._out.exists() and path != Path(self._request.phase or ""):
+                log.warning("%s stays as it is, and is no part of the new %s.", path, self._out)
+
+
+def _is_marked(volume: Path, label: str = "") -> bool:
+    return any(is_marked(file, label) for file in (volume, *companions(volume)))
+
+
+def _identity(series: Series) -> object:
+    """The same for a series however it was reached."""
+    return series.key if isinstance(series, DicomSeries) else real_path(Path(series.name))
