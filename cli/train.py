@@ -19,8 +19,8 @@ def command(
         str | None,
         Option(
             metavar="NAME|FILE",
-            help="A TOML file, or ct3 (used if none is given), ct2, ct1, cnn5, cnn10, cnn15, mlp or "
-            "redcnn.",
+            help="A TOML file, or ct3 (used if none is given), ct2, ct1, cnn5, cnn10, cnn15, mlp "
+            "or redcnn.",
         ),
     ] = None,
     minutes: Annotated[float | None, Option(help="Fit the whole run into this time.")] = None,

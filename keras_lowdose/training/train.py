@@ -24,9 +24,9 @@ from .command import command_line, new_card
 from .devices import agreement, default_strategy, describe_devices, worker_name
 from .fit import Fit
 from .history import Row, check_log_folder, tensorboard_logger
+from .outcome import settle
 from .passes import scoring_blend
 from .prepare import Prepared, Request, prepare
-from .outcome import settle
 from .record import read_record
 from .save import check_saveable, save_model
 from .workspace import workspace, workspace_of
