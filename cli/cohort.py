@@ -21,6 +21,10 @@ def finish_cohort(cohort: "Report", verb: str) -> None:
     counts = Counter(scan.status for scan in cohort.scans)
     unchanged = f"; {counts['unchanged']:,} were up to date" if counts["unchanged"] else ""
     say(f"{verb} {counts['done']:,} scan(s) into {cohort.manifest.parent}{unchanged}")
+    if flagged := cohort.flagged:
+        say(f"The check flagged {len(flagged):,} scan(s). See them with `lowdose view IN OUT`:")
+        for scan in flagged:
+            say(f"  {scan.source}: {scan.check and scan.check['text']}")
     if failed := [scan.source for scan in cohort.failed]:
         names = ", ".join(failed[:_FAILURES_NAMED])
         if len(failed) > _FAILURES_NAMED:

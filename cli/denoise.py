@@ -58,5 +58,6 @@ def command(
     list_skipped(result.skipped)
     for series in result.series:
         say(f"{series.name}: {series.summary}")
+        say(f"Check: {series.check.text}")
     slices = sum(series.slices for series in result.series)
     say(f"Denoised {slices:,} slice(s) of {len(result.series)} series into {out}")

@@ -49,6 +49,7 @@ def command(
 ) -> None:
     """Denoise MR scans, each with a network trained on that scan alone."""
     from ..mri.files import denoise_mri_files
+    from ..scans.check import worst_of
 
     with progress_bar() as progress:
         result = denoise_mri_files(
@@ -77,7 +78,12 @@ def command(
     for (scan, part), rows in groupby(result.noise, lambda row: (row.scan, row.part)):
         if not is_one_scan:
             say(f"{scan} ({part})")
+        checks = []
         for row in rows:
             say(f"Volume {row.volume}: {row.summary}")
+            checks.append(row.check)
+        count = sum(not check.passed for check in checks)
+        among = f" {count} of {len(checks)} volumes are flagged." if count > 1 else ""
+        say(f"Check: {worst_of(checks).text}{among}")
     say(f"Device: {result.device}")
     say(f"Wrote {' and '.join(map(str, result.written))}")

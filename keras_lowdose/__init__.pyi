@@ -25,6 +25,7 @@ from .runs import Denoised as Denoised
 from .runs import Outcome as Outcome
 from .runs import Report as Report
 from .runs import Simulated as Simulated
+from .scans.check import Check as Check
 from .scans.io import read as read
 from .scans.io import write as write
 from .scans.series import Scan as Scan

@@ -41,7 +41,8 @@ def denoise(
     A path gives a `Scan`. An array lies as DICOM stores a slice. `model` is a model folder, an
     exported .onnx file, a `Denoiser` or a Keras model. `blend` is the share of the denoised image,
     from 0 to 1: by default 0.7, or what an exported file has built in. In its place, `noise_hu`
-    is the soft-tissue noise to leave; a warning says so if that cannot be reached.
+    is the soft-tissue noise to leave; a warning says so if that cannot be reached. Another
+    says if the check flags the result.
     """
     given = as_scan(scan)
     series = ct_series(given, assume_hu)
@@ -51,6 +52,8 @@ def denoise(
     denoised = gather(slices, given, run.derivation)
     if note := run.outcome().note:
         warnings.warn(f"{series.name}: {note}.", stacklevel=2)
+    if not (check := run.check()).passed:
+        warnings.warn(f"{series.name}: {check.text}", stacklevel=2)
     return denoised
 
 

@@ -6,11 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from PIL.Image import Image as Picture
+
 from ..core.progress import Progress, silent, tracked
 from ..core.results import Result
 from ..core.types import Image, StrPath
 from ..models.folder import CARD_FILE
 from ..runs import Denoised, Job, Report, Request, Task, Work, run
+from ..scans.check import Check, worst_of
 from ..scans.preview import ct_preview
 from ..scans.series import Derivation, Series
 from .denoiser import Denoiser, Model
@@ -28,6 +31,7 @@ class DenoisedSeries(Result):
     noise_after_hu: float | None
     note: str
     """Why `noise_hu` was not reached, if it was not."""
+    check: Check
 
     @property
     def summary(self) -> str:
@@ -83,8 +87,6 @@ def denoise_files(
 
 
 class _Denoising(Work):
-    """The preview is the longest series' middle slice."""
-
     def __init__(self, denoiser: Denoiser, job: Job) -> None:
         super().__init__(job)
         self._denoiser = denoiser
@@ -93,16 +95,28 @@ class _Denoising(Work):
     def process(self, series: Series) -> tuple[Iterable[Image], Derivation]:
         job = self.job
         own = self._runs[series] = SeriesRun(series, self._denoiser)
-        if job.wants_preview and series is max(job.series, key=len):
-            index = len(series) // series.volumes // 2
-            middle, spacing_mm = series.read(index), series.planes[index].spacing_mm
-            self.preview = ct_preview(middle.values, own.denoiser(middle), spacing_mm)
         task = f"Denoising {len(self._runs)} of {len(job.series)}"
         return tracked(own.slices(), len(series), task, job.progress), own.derivation
 
     def rows(self) -> list[DenoisedSeries]:
-        runs = self._runs.items()
-        return [DenoisedSeries(series.name, len(series), **own.outcome()) for series, own in runs]
+        return [
+            DenoisedSeries(series.name, len(series), **own.outcome(), check=own.check())
+            for series, own in self._runs.items()
+        ]
+
+    def preview(self) -> Picture:
+        """The worst flagged slice, or else the longest series' middle slice."""
+        checks = {series: own.check() for series, own in self._runs.items()}
+        worst = worst_of(checks.values())
+        if worst.passed:
+            series = max(checks, key=len)
+            index = len(series) // series.volumes // 2
+        else:
+            series = next(series for series, check in checks.items() if check is worst)
+            index = series.stacks[worst.worst_volume - 1][worst.worst_slice - 1]
+        piece, spacing_mm = series.read(index), series.planes[index].spacing_mm
+        series.release()
+        return ct_preview(piece.values, self._runs[series].denoiser(piece), spacing_mm, worst)
 
 
 def _settings_of(denoiser: Denoiser) -> dict[str, Any]:

@@ -7,6 +7,8 @@ import numpy as np
 
 from ..core.results import Result
 from ..core.types import Image
+from ..scans.check import Check, Reading, judge, read_slice, worst_of
+from ..scans.hounsfield import PADDING_BELOW_HU
 from ..scans.series import Series, Slice
 from .denoiser import Denoiser
 from .noise import Regions, flattest, sampled_indices, soft_tissue_regions
@@ -28,7 +30,7 @@ class SeriesNoise(Result):
 
 
 class SeriesRun:
-    """Its `blend` and `derivation` are settled at once; `outcome` follows once `slices` are drawn.
+    """Its `blend` and `derivation` are settled at once; `outcome` and `check` follow `slices`.
 
     A `blend` that an earlier part of the series got takes the place of picking one.
     """
@@ -44,6 +46,7 @@ class SeriesRun:
         self._sampled = sampled_indices(len(series)) if measure else []
         self._series, self._wanted_hu = series, denoiser.noise_hu
         self._regions: list[Regions] = []
+        self._readings = [Reading()] * len(series)
         if blend is None:
             blend = pick_blend(series, denoiser)
         self.blend, self.denoiser = blend, denoiser.at_blend(blend)
@@ -58,6 +61,7 @@ class SeriesRun:
 
         def work(index: int, piece: Slice) -> Image:
             change_hu = self.denoiser.change(piece)
+            self._readings[index] = read_slice(piece.values, -change_hu, PADDING_BELOW_HU)
             if index in self._sampled:
                 spacing_mm = self._series.planes[index].spacing_mm
                 self._regions.append(soft_tissue_regions(piece, spacing_mm, change_hu))
@@ -67,6 +71,19 @@ class SeriesRun:
 
     def outcome(self) -> SeriesNoise:
         return _outcome(flattest(self._regions), self.blend, self._wanted_hu)
+
+    def check(self) -> Check:
+        """That of the worst volume."""
+        series = self._series
+        return worst_of(
+            judge(
+                [self._readings[index] for index in stack],
+                [series.planes[index] for index in stack] if series.has_geometry else None,
+                volume=number if len(series.stacks) > 1 else None,
+                blend=self.blend,
+            )
+            for number, stack in enumerate(series.stacks, start=1)
+        )
 
 
 def pick_blend(series: Series, denoiser: Denoiser) -> float:

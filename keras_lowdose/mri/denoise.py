@@ -85,6 +85,8 @@ class Result:
     noise: list[NoiseFound]
     sigma: Array
     with_floor: Array
+    sigma_over_measured: float = 1.0
+    """Where the user gave σ."""
 
 
 def check_size(shape: tuple[int, ...], name: str) -> None:
@@ -135,7 +137,7 @@ def denoise_volumes(
     kept = finished(with_floor)
     has_floor = settings.remove_floor and noise.coils is not None
     after = finished(noise.without_floor(with_floor)) if has_floor else kept
-    return Result(volumes, after, found, noise.sigma * unit * changed, kept)
+    return Result(volumes, after, found, noise.sigma * unit * changed, kept, noise.over_measured)
 
 
 def _noise_model(scaled: Array, noisy: Array, settings: Settings, unit: float, name: str) -> Noise:
@@ -152,6 +154,7 @@ def _noise_model(scaled: Array, noisy: Array, settings: Settings, unit: float, n
         return Noise(np.full(scaled.shape, given, np.float32))
     ratio = given / float(np.sqrt(np.mean(noise.sigma[noisy] ** 2)))
     floor_scale = noise.floor_scale / ratio
+    noise = replace(noise, over_measured=ratio)
     return replace(noise, sigma=noise.sigma * ratio, floor_scale=floor_scale, source=Noise.source)
 
 

@@ -6,10 +6,13 @@ from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import partial
 
+from PIL.Image import Image as Picture
+
 from ..core.errors import InputError, Unavailable
 from ..core.progress import Progress, silent
 from ..core.types import Image, StrPath
 from ..runs import Job, Outcome, Report, Request, Task, UnusableError, Work, run
+from ..scans.check import worst_of
 from ..scans.mr.groups import Group, GroupArrays, Load
 from ..scans.mr.plan import group_series
 from ..scans.mr.stacks import Stack
@@ -66,7 +69,7 @@ def denoise_mri_files(
 class Denoising(Work):
     """A study is never in memory whole: only the partners of the series at hand wait here.
 
-    The preview is of the largest scan.
+    The preview is of the worst flagged scan, or else of the largest.
     """
 
     def __init__(self, denoiser: Run, job: Job, load: Load = Stack.load) -> None:
@@ -79,7 +82,8 @@ class Denoising(Work):
                 check_size(group.shape, group.name)
         self.to_write, self.by_part, self.with_noise_map = plan.to_write, plan.by_part, plan.leads
         self.skipped, self.is_average, self._waiting = plan.skipped, plan.is_average, plan.groups
-        self._previewed_voxels = 0
+        self._preview: Picture | None = None
+        self._preview_rank = (False, 0.0)
         self._faults: dict[Series, InputError] = {}
         self._new: dict[Series, dict[int, Image]] = defaultdict(dict)
         self._sigma: dict[Series, dict[int, Image]] = defaultdict(dict)
@@ -100,13 +104,19 @@ class Denoising(Work):
     def rows(self) -> list[VolumeNoise]:
         return self._denoiser.noise
 
+    def preview(self) -> Picture | None:
+        return self._preview
+
     def _denoise(self, group: Group) -> None:
         arrays, first = GroupArrays(group, self._load), group.leads[0]
+        planes = [first.series.planes[index] for index in first.indices]
+        earlier_rows = len(self._denoiser.noise)
         try:
             denoised = self._denoiser.denoise(
                 arrays.parts,
                 group.name,
                 [(lead.series.name, lead.number + 1) for lead in group.leads],
+                planes=planes if first.series.has_geometry else None,
                 map_of=first.label.map_of,
                 may_be_repeats=not group.why_not_repeats(),
             )
@@ -120,7 +130,9 @@ class Denoising(Work):
         if self.job.wants_noise_map:
             for stack, sigma in zip(group.leads, denoised.main.sigma, strict=False):
                 self._sigma[stack.series].update(zip(stack.indices, sigma, strict=True))
-        if self.job.wants_preview and math.prod(first.shape) > self._previewed_voxels:
-            spacing_mm = first.series.planes[first.indices[0]].spacing_mm
-            self.preview = mri_preview(denoised.main, spacing_mm)
-            self._previewed_voxels = math.prod(first.shape)
+        checks = [row.check for row in self._denoiser.noise[earlier_rows:]]
+        worst = worst_of(checks)
+        rank = (not worst.passed, math.prod(first.shape) if worst.passed else worst.score)
+        if self.job.wants_preview and rank > self._preview_rank:
+            self._preview = mri_preview(denoised.main, planes[0].spacing_mm, checks)
+            self._preview_rank = rank

@@ -1,6 +1,7 @@
 """Denoise MRI in memory."""
 
 import os
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,14 @@ from ..core.errors import InputError
 from ..core.progress import Progress, silent
 from ..core.types import Array, Volume
 from ..runs import Job
+from ..scans.check import worst_of
 from ..scans.formats.arrays import Layout, read_npy
 from ..scans.in_memory import as_given, as_scan
 from ..scans.mr.stacks import Stack
 from ..scans.series import Scan
 from .denoise import DEFAULT_METHOD, Settings
 from .files import Denoising
+from .outcome import VolumeNoise
 from .run import Run
 
 
@@ -36,7 +39,8 @@ def denoise_mri(
     A path gives a `Scan`, or an array if it is a .npy. An array has 2 to 4 axes, which are
     told apart as in `Layout`. `average` combines the repeats, and so removes that axis. `sigma`
     is the noise of one real channel, and `blend` the share of the denoised image. `keep_floor`
-    keeps the means, as a quantitative map needs where no header says that it is one.
+    keeps the means, as a quantitative map needs where no header says that it is one. A warning
+    says if the check flags the result.
     """
     run = Run(Settings(method, sigma, average, seed, blend, not keep_floor), progress)
     is_array_file = isinstance(scan, str | os.PathLike) and Path(scan).suffix.lower() == ".npy"
@@ -50,6 +54,7 @@ def _denoise_array(array: Array, run: Run) -> Array:
     layout = Layout.of(array, "The array")
     parts = {"magnitude": layout.to_volumes(array)}
     after = run.denoise(parts, "The array").main.after
+    _warn_if_flagged(run.noise)
     return layout.from_volumes(after, run.settings.average)
 
 
@@ -74,6 +79,7 @@ def _denoise_scan(scan: Scan, run: Run) -> Scan:
     if work.skipped:
         raise InputError(f'{source.name} holds {work.skipped[0][1]}. Read `part="magnitude"`.')
     new, derivation = work.process(source)
+    _warn_if_flagged(work.rows())
     slices = list(new)
     shape = source.shape[1:] if work.is_average else source.shape
     return replace(
@@ -82,3 +88,8 @@ def _denoise_scan(scan: Scan, run: Run) -> Scan:
         padding=padding[: len(slices)].reshape(shape),
         derivation=derivation,
     )
+
+
+def _warn_if_flagged(rows: list[VolumeNoise]) -> None:
+    if not (worst := worst_of(row.check for row in rows)).passed:
+        warnings.warn(f"{rows[0].scan}: {worst.text}", stacklevel=4)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..core.results import Result
+from ..scans.check import Check
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class VolumeNoise(Result):
     coils: float | None
     coils_source: str
     gain_db: float | None
+    check: Check
 
     @property
     def summary(self) -> str:

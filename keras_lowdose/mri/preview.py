@@ -1,9 +1,12 @@
-"""The middle slice of an MR result: before, after and the removed noise."""
+"""One slice of an MR result: before, after and the removed noise."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
 
 from ..core.types import Spacing
+from ..scans.check import Check, worst_of
 from ..scans.preview import side_by_side
 from ..scans.windows import full_window, removed_window
 from .denoise import Result
@@ -11,9 +14,16 @@ from .likeness import in_tissue
 from .phase import smooth_phase
 
 
-def mri_preview(result: Result, spacing_mm: Spacing) -> Image.Image:
-    """What was removed is the part in phase with the signal, which is where anatomy would show."""
-    volume, index = _middle_slice(result)
+def mri_preview(result: Result, spacing_mm: Spacing, checks: Sequence[Check]) -> Image.Image:
+    """What was removed is the part in phase with the signal, which is where anatomy would show.
+
+    It is the worst flagged slice, or else the middle one. `checks` go through the volumes in
+    order, once for each part.
+    """
+    worst = worst_of(checks)
+    volume, index = checks.index(worst) % len(result.after), worst.worst_slice - 1
+    if worst.passed:
+        volume, index = _middle_slice(result)
     before, after = result.before[volume, index], result.after[volume, index]
     removed = before - after
     if np.iscomplexobj(removed):
@@ -27,7 +37,7 @@ def mri_preview(result: Result, spacing_mm: Spacing) -> Image.Image:
         ("After", after, window),
         (f"Removed ({-reach:g} to {reach:g})", np.nan_to_num(removed), narrow),
     ]
-    return side_by_side(panels, spacing_mm)
+    return side_by_side(panels, spacing_mm, worst)
 
 
 def _middle_slice(result: Result) -> tuple[int, int]:

@@ -8,7 +8,9 @@ import numpy as np
 
 from ..core.progress import Progress, silent
 from ..core.types import Array
+from ..scans.geometry import Plane
 from ..scans.series import Derivation
+from .checks import check_volumes
 from .denoise import Result, Settings, denoise_volumes
 from .outcome import VolumeNoise
 from .parts import Denoised, Parts, denoise_parts
@@ -49,6 +51,7 @@ class Run:
         name: str,
         origins: Sequence[Origin] = (),
         *,
+        planes: Sequence[Plane] | None = None,
         map_of: str = "",
         may_be_repeats: bool = True,
     ) -> Denoised:
@@ -69,15 +72,15 @@ class Run:
             result = denoise_volumes(volumes, settings, name, self.progress)
             is_judged = self.judge and may_be_repeats
             gains = self._gains(volumes, result, settings, name) if is_judged else []
+            places = origins or [(name, index + 1) for index in range(len(volumes))]
+            checks = check_volumes(result, [number for _, number in places], planes, settings.blend)
             for index, found in enumerate(result.noise):
                 if map_of:
                     found = replace(found, coils_source=f"its being a map ({map_of})")
                 made_of = "complex" if part == "magnitude" and np.iscomplexobj(volumes) else part
-                scan, number = origins[index] if origins else (name, index + 1)
                 gain_db = gains[index] if index < len(gains) else None
-                self.noise.append(
-                    VolumeNoise(scan, number, made_of, **asdict(found), gain_db=gain_db)
-                )
+                figures = {**asdict(found), "gain_db": gain_db, "check": checks[index]}
+                self.noise.append(VolumeNoise(*places[index], made_of, **figures))
             return result
 
         return denoise_parts(parts, denoise, name)

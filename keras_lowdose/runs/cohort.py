@@ -23,7 +23,7 @@ from .manifest import Manifest, differences, open_manifest
 from .members import Item, Member, name_of
 from .placing import Placing, claim_places
 from .records import Record
-from .report import Cohort, CohortScan
+from .report import Cohort, CohortScan, is_flagged, worst_check
 from .shards import Shard
 from .sidecars import describe_dataset
 from .sources import Source, some_reasons
@@ -148,6 +148,8 @@ class CohortRun:
             # Noted first: after a kill from here on, the next run knows these files as its own.
             self._manifest.add(record.changed(coming=coming.files))
         rows = work.rows()
+        if is_flagged(rows):
+            self._picture = None  # the first flagged scan keeps the preview
         log.info("%s: %s", record.source, _summary(rows))
         coming.dates = dates_of(files_under(self._out, coming.files))
         result = str(sources[0].member.result)
@@ -168,7 +170,7 @@ class CohortRun:
             [series for own in found for series in own.series],
             name=str(sources[0].member.source),
             parts_apart=all(source.member.kind != "dicom file" for source in sources),
-            wants_preview=self._picture is not None and not self._picture.exists(),
+            wants_preview=self._picture is not None,
             wants_noise_map=self._map_word is not None,
             progress=progress,
         )
@@ -239,6 +241,8 @@ def _summary(rows: Sequence[Mapping[str, Any]]) -> str:
     shown = [getattr(row, "summary", None) or cell(row) for row in rows[:_ROWS_LOGGED]]
     if len(rows) > _ROWS_LOGGED:
         shown.append(f"{len(rows) - _ROWS_LOGGED} more")
+    if check := worst_check(rows):
+        shown.append(f"check: {check['text']}")
     return "; ".join(shown) or "done"
 
 

@@ -1,12 +1,24 @@
 """What a run did. Every report has every field; its name says which ones it shows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from ..core.results import Result, cell
 from ..core.tables import Table
+from ..scans.check import worst_of
+
+
+def worst_check(rows: Iterable[Mapping[str, Any]]) -> Mapping[str, Any] | None:
+    """None for a simulation, and for a result from before there was a check."""
+    checks = [row["check"] for row in rows if "check" in row]
+    return worst_of(checks) if checks else None
+
+
+def is_flagged(rows: Iterable[Mapping[str, Any]]) -> bool:
+    check = worst_check(rows)
+    return check is not None and not check["passed"]
 
 
 @dataclass(frozen=True)
@@ -18,6 +30,11 @@ class CohortScan(Result):
     status: Literal["done", "unchanged", "failed"]
     noise: list[Any]
     error: str | None = None
+
+    @property
+    def check(self) -> Mapping[str, Any] | None:
+        """That of its worst series or volume."""
+        return worst_check(self.noise)
 
 
 @dataclass(frozen=True)
@@ -47,6 +64,11 @@ class Report(Result):
     def failed(self) -> list[CohortScan]:
         """Only in a cohort does a scan fail without raising."""
         return [scan for scan in self.scans if scan.status == "failed"]
+
+    @property
+    def flagged(self) -> list[CohortScan]:
+        """Those whose result was written, but did not pass the check."""
+        return [scan for scan in self.scans if is_flagged(scan.noise)]
 
 
 class Denoised(Report):

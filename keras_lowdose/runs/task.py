@@ -65,7 +65,6 @@ class Work(ABC):
         self.with_noise_map: list[Series] = []
         self.is_average = False
         self.skipped: list[tuple[str, str]] = []
-        self.preview: Picture | None = None
 
     @abstractmethod
     def process(self, series: Series) -> tuple[Iterable[Image], Derivation]:
@@ -74,6 +73,10 @@ class Work(ABC):
     @abstractmethod
     def rows(self) -> Sequence[Result]:
         """The figures of each series or volume, once all are written. Each has a `summary`."""
+
+    def preview(self) -> Picture | None:
+        """Asked once all is written, and only if the user wants one."""
+        return None
 
     def noise_map(self, series: Series) -> Iterable[Image]:
         """Asked for each of `with_noise_map`, after `process`."""

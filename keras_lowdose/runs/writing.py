@@ -9,6 +9,7 @@ from ..scans.formats.names import is_volume_name
 from ..scans.io import places_in, write_series
 from ..scans.preview import save_preview
 from ..scans.series import Derivation, Series
+from .report import is_flagged
 from .task import UnusableError, Work
 
 _NOISE_MAP = Derivation("noise sigma", "The noise of one real channel, found by keras-lowdose.")
@@ -36,7 +37,10 @@ def check_writable(work: Work, out: Path, several: list[Series], modality: str) 
 
 
 def write_drafts(work: Work, drafts: Drafts, picture: Path | None) -> list[tuple[str, str]]:
-    """Returns the series that were left out, with the reasons."""
+    """Returns the series that were left out, with the reasons.
+
+    A `picture` that an earlier job has drawn gives way to a flagged slice.
+    """
     faults: dict[Series, UnusableError] = {}
     for draft, several in drafts.scans.items():
         for series, path in places_in(draft, several):
@@ -53,7 +57,7 @@ def write_drafts(work: Work, drafts: Drafts, picture: Path | None) -> list[tuple
     for draft, series in drafts.noise_maps.items():
         if series not in faults:
             write_series(work.noise_map(series), series, draft, _NOISE_MAP, as_float=True)
-    if picture and work.preview:
-        save_preview(work.preview, picture)
+    if picture and (not picture.exists() or is_flagged(work.rows())) and (drawn := work.preview()):
+        save_preview(drawn, picture)
     unusable = [(s.name, str(fault).removeprefix(f"{s.name} ")) for s, fault in faults.items()]
     return [*work.skipped, *unusable]

@@ -8,13 +8,15 @@ from PIL.PngImagePlugin import PngInfo
 
 from ..core.marks import STAMP
 from ..core.types import Array
+from .check import Check
 from .hounsfield import PADDING_BELOW_HU
 from .windows import CT_WINDOWS_HU, Window, ct_window_name, inside_ct, removed_window
 
 Panel = tuple[str, Array, Window]
 """A title, an image, and the values shown as black and as white."""
 
-_SIDE, _TITLE_HEIGHT = 512, 28
+_FLAG_COLOUR = "#ff5a4a"
+_SIDE, _TITLE_HEIGHT, _RING_RADIUS = 512, 28, 36
 
 
 def grey(values: Array, window: Window) -> Image.Image:
@@ -23,19 +25,36 @@ def grey(values: Array, window: Window) -> Image.Image:
     return Image.fromarray(np.rint(255 * shade).astype(np.uint8))
 
 
-def side_by_side(panels: list[Panel], spacing_mm: tuple[float, float]) -> Image.Image:
-    extent_mm = np.multiply(panels[0][1].shape, spacing_mm)
+def side_by_side(
+    panels: list[Panel],
+    spacing_mm: tuple[float, float],
+    check: Check | None = None,
+    stride: int = 1,
+) -> Image.Image:
+    """A `check` that flagged this slice has its place ringed. The panels hold one in `stride`."""
+    shape = panels[0][1].shape
+    extent_mm = np.multiply(shape, spacing_mm)
     height, width = (max(round(side), 1) for side in _SIDE * extent_mm / extent_mm.max())
-    sheet = Image.new("L", (_SIDE * len(panels), height + _TITLE_HEIGHT))
+    flag = None if check is None or check.passed else check
+    sheet = Image.new("RGB" if flag else "L", (_SIDE * len(panels), height + _TITLE_HEIGHT))
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(16)
     for place, (title, values, window) in enumerate(panels):
         image = grey(values, window).resize((width, height), Image.Resampling.NEAREST)
-        sheet.paste(image, (place * _SIDE + (_SIDE - width) // 2, _TITLE_HEIGHT))
-        pen.text(((place + 0.5) * _SIDE, _TITLE_HEIGHT / 2), title, 255, font, anchor="mm")
+        left = place * _SIDE + (_SIDE - width) // 2
+        sheet.paste(image, (left, _TITLE_HEIGHT))
+        if flag:
+            x = left + flag.column / stride * width / shape[1]
+            y = _TITLE_HEIGHT + flag.row / stride * height / shape[0]
+            corners = [(x + reach, y + reach) for reach in (-_RING_RADIUS, _RING_RADIUS)]
+            pen.ellipse(corners, outline=_FLAG_COLOUR, width=2)
+            title += f": flagged at slice {flag.worst_slice}" * (place == 1)
+        pen.text(((place + 0.5) * _SIDE, _TITLE_HEIGHT / 2), title, "white", font, anchor="mm")
     return sheet
 
 
-def ct_preview(before_hu: Array, after_hu: Array, spacing_mm: tuple[float, float]) -> Image.Image:
+def ct_preview(
+    before_hu: Array, after_hu: Array, spacing_mm: tuple[float, float], check: Check | None = None
+) -> Image.Image:
     """One slice in the window that suits it, and what was removed scaled to its own spread."""
     stride = max(before_hu.shape) // (2 * _SIDE) or 1  # the rest would not be drawn
     thinned = (hu[::stride, ::stride] for hu in (before_hu, after_hu))
@@ -49,7 +68,7 @@ def ct_preview(before_hu: Array, after_hu: Array, spacing_mm: tuple[float, float
         ("After", after_hu, window),
         (f"Removed ({-reach:g} to {reach:g} HU)", np.nan_to_num(removed_hu), narrow),
     ]
-    return side_by_side(panels, spacing_mm)
+    return side_by_side(panels, spacing_mm, check, stride)
 
 
 def save_preview(picture: Image.Image, path: Path) -> None:

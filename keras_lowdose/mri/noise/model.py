@@ -65,6 +65,8 @@ class Noise:
     floor_scale: Array | float = 1.0
     source: str = "the given sigma"
     coils_source: str = "no sign of a noise floor"
+    over_measured: float = 1.0
+    """A given σ over the measured one, for the check of the result."""
 
     def without_floor(self, mean_magnitude: Array) -> Array:
         if self.coils is None:
