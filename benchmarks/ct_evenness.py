@@ -23,8 +23,8 @@ SCANS = {
     "low-dose chest, bone kernel": "low_dose/lidc0295_1.25mm_bone_80mA.nii.gz",
     "PET/CT attenuation scan": "low_dose/sts020_petct_cropped.nii.gz",
     "quarter-dose abdomen": "L109_quarter_dose.zip",
-    "routine chest, held out": "normal_dose/lidc0003_2.5mm_standard.nii.gz",
-    "routine abdomen, held out": "normal_dose/kits00072_3mm_B30s.nii.gz",
+    "routine chest, trained on": "normal_dose/lidc0003_2.5mm_standard.nii.gz",
+    "routine abdomen, trained on": "normal_dose/kits00072_3mm_B30s.nii.gz",
 }
 
 

@@ -1,4 +1,4 @@
-"""Speed and memory of `lowdose denoise` on L109, beside lowdose-ct-1, BM3D and `cnn5`.
+"""Speed and memory of `lowdose denoise` on L109, beside lowdose-ct-2, BM3D and `cnn5`.
 
 `--long` adds a series ten times as long.
 """
@@ -61,7 +61,8 @@ def profile_network(hu: np.ndarray, folder: Path) -> tuple[float, Counter]:
         share[event["args"]["op_name"]] += event["dur"] / sum(e["dur"] for e in events)
     graph = onnx.load(SHIPPED / "model.onnx").graph
     weights = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
-    pixels = {"head|encode|decode|tail": hu.size / 4, "down|block|up": hu.size / 16}
+    pixels = {"head|level0_encode|level0_decode|tail": hu.size / 4}
+    pixels["level0_down|level1|level0_up"] = hu.size / 16
     flop = sum(
         2 * weights[node.input[1]] * count
         for node in graph.node
@@ -71,10 +72,10 @@ def profile_network(hu: np.ndarray, folder: Path) -> tuple[float, Counter]:
     return flop / 1e9, share
 
 
-def first_model(folder: Path) -> Path:
-    """lowdose-ct-1, from the repository's history."""
-    path = folder / "ct1.onnx"
-    show = ["git", "-C", ROOT, "show", "9a76e90:keras_lowdose/weights/model.onnx"]
+def earlier_model(folder: Path) -> Path:
+    """lowdose-ct-2, from the repository's history."""
+    path = folder / "ct2.onnx"
+    show = ["git", "-C", ROOT, "show", "5714bcc:keras_lowdose/weights/model.onnx"]
     path.write_bytes(subprocess.run(show, capture_output=True, check=True).stdout)
     return path
 
@@ -97,8 +98,10 @@ def main(folder: Path) -> None:
     ours = measure(*LOWDOSE, "denoise", SCAN, folder / "out")
     per_slice = ours.seconds / len(scan)
     print(f"lowdose denoise: {ours}, {per_slice:.3f} s a slice")
-    first = measure(*LOWDOSE, "denoise", SCAN, folder / "first", "--model", first_model(folder))
-    print(f"with lowdose-ct-1: {first}, {first.seconds / len(scan):.3f} s a slice")
+    earlier = measure(
+        *LOWDOSE, "denoise", SCAN, folder / "earlier", "--model", earlier_model(folder)
+    )
+    print(f"with lowdose-ct-2: {earlier}, {earlier.seconds / len(scan):.3f} s a slice")
 
     seconds = best_seconds(lambda: bm3d.bm3d(scan[64] / 4095, 45 / 4095))
     print(f"bm3d: {seconds:.2f} s a slice, {seconds / per_slice:.0f} times ours")

@@ -43,16 +43,16 @@ def pipeline(folder: Path) -> None:
         for image in (0, 1, TARGET):
             store.put(image, index, noise)
     for name, which, steps in (
-        ("ct2", -1, 50),
+        ("ct3", -1, 50),
         ("cnn5", 1, 5),
         ("mlp", 1, 300),
     ):
         recipe = keras_lowdose.load_recipe(name)
         policy = fastest_policy() if recipe.precision == "auto" else "float32"
-        phase = phases_of(recipe, fine_tuning=False)[which]
+        phase = phases_of(recipe, fine_tuning=False, smallest_px=512)[which]
         stages = [build_stage(recipe, k, policy) for k in (1, 2)]
         step, _ = compile_step(stages, phase, recipe, tf.distribute.get_strategy())
-        sampler = PatchSampler(store, phase.images, [np.arange(len(store))], recipe, (0, 0))
+        sampler = PatchSampler(store, phase, [np.arange(len(store))], recipe, (0, 0))
         batches, rate = iter(sampler.dataset(0, tf.distribute.InputContext())), tf.constant(1e-5)
         step(batches, rate)
         times = [time.perf_counter()]

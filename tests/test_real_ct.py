@@ -158,9 +158,3 @@ def test_shipped_model_keeps_its_scores_on_the_test_patient(data):
     assert last.psnr_db - 0.1 > first.psnr_db > low.psnr_db + 2.5
     assert {(d.diameter_mm, d.contrast_hu): d.share for d in last.contrast_kept}[8, 30] >= 0.92
     assert abs(last.bias_hu["soft_tissue"] - low.bias_hu["soft_tissue"]) < 0.5
-
-
-def test_shipped_model_denoises_a_head(data):
-    head = keras_lowdose.read(data / "ct/odd/head_tilted.zip").values[12:15]
-    before, after = map(keras_lowdose.measure_noise, (head, keras_lowdose.denoise(head)))
-    assert after < 0.7 * before

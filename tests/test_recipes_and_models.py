@@ -9,6 +9,7 @@ from keras_lowdose.cascade.stages import build_stage
 from keras_lowdose.training.losses import batch_loss
 from keras_lowdose.training.patches import Batch
 from keras_lowdose.training.phase import phases_of
+from keras_lowdose.training.probes import probe_patch
 from keras_lowdose.training.store import TARGET
 
 
@@ -126,6 +127,36 @@ def test_bands_stage_treats_every_noise_level_and_tissue_alike():
     stack = np.random.default_rng(0).normal(0, 20 / 512, (1, 36, 44, 2)).astype(np.float32)
     residue = stage(stack).numpy()
     np.testing.assert_allclose(stage(10 * stack + 1) / 10, residue, atol=0.02 * residue.std())
+
+
+def test_no_weights_can_move_a_pixel_by_more_than_24_noise_floors():
+    cascade = build_cascade(load_recipe(width=8, depth=1, residue_init="xavier"))
+    cascade.set_weights([10 * weight for weight in cascade.get_weights()])
+    hu = np.random.default_rng(0).normal(40, 5, (1, 96, 96, 1)).astype(np.float32)
+    hu[:, 32:64, 32:64:4] += 1500
+    change = np.abs(cascade(hu) - hu).max()
+    assert 10 * 5 < change < 2 * 24 * 5  # the mean that is put back can double it
+
+
+@pytest.mark.parametrize(("smallest_px", "joint"), [(512, (96, 9)), (70, (64, 19)), (45, (40, 48))])
+def test_stages_chain_on_small_patches_and_are_tuned_on_the_largest_that_fit(smallest_px, joint):
+    phases = phases_of(load_recipe(), False, smallest_px)
+    assert [(one.patch_size, one.batch_size) for one in phases] == [(40, 48), (40, 48), joint]
+
+
+def test_cell_loss_is_the_relative_error_plus_the_lost_contrast():
+    recipe, rng = load_recipe(stages=1, network="custom"), np.random.default_rng(0)
+    noisy = rng.normal(0, 1, (3, 96, 96)).astype(np.float32)
+    shift = np.array([5, 20])
+    probes = np.zeros_like(noisy)
+    probes[0] = probe_patch(noisy[0], 0 * noisy[0], recipe, shift, rng)
+    filled = np.roll(probes[0], shift, (0, 1)).reshape(3, 32, 3, 32).any(axis=(1, 3)).sum()
+    batch = Batch(np.stack([noisy, 0 * noisy], -1), probes[..., None], shift, np.ones(3, "f4"))
+    halving = [lambda stack, training: stack / 2]
+    loss = batch_loss(halving, phases_of(recipe, True, 96)[0], recipe, batch)
+    contrast = (0.1 * 0.5 + 0.33 * 0.5**2) * filled / (9 * 0.6)
+    assert 0 < filled < 9
+    assert float(loss) / 3 == pytest.approx(0.5 + contrast, rel=0.01)
 
 
 def test_box_blur_is_the_same_in_training():

@@ -59,3 +59,11 @@ def test_small_calcifications_keep_their_peak():
     specks = 130 * 0.5 ** ((2 * 0.7 * ndimage.distance_transform_edt(~sites) / 1.6) ** 2)
     without, with_them = denoise(40 + ct_noise(20) + np.stack([0 * specks, specks]))
     assert (with_them - without)[sites].mean() >= 0.8 * 130
+
+
+@pytest.mark.parametrize("period_px", [4, 8, 12, 24])
+def test_wide_field_of_strong_bars_in_a_quiet_scan_is_not_noise(period_px):
+    box = np.maximum(abs(DOWN - 96), abs(ACROSS - 96)) < 60
+    bars = -1000.0 * (box & (ACROSS % period_px < period_px / 2))
+    before = 40 + ndimage.gaussian_filter(bars, 0.8) + ct_noise(5)
+    assert np.abs(denoise(before) - before).max() < 60

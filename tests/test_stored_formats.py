@@ -80,6 +80,18 @@ def test_checkpoint_of_the_first_release_resumes_with_no_override(tmp_path, reci
     np.testing.assert_allclose(result, MUON_SAVED["denoised"], atol=0.05)
 
 
+def test_run_of_the_second_recipe_resumes_to_the_model_that_it_gave(tmp_path):
+    stored = V1.with_name("v1-ct2")
+    saved = np.load(stored / "slices.npz")
+    shutil.copytree(stored / "unfinished", tmp_path / "m.training")
+    keras_lowdose.train(saved["low"], saved["full"], tmp_path / "m", resume=True)
+    for model in (stored / "model", tmp_path / "m"):
+        result = keras_lowdose.denoise(saved["low"], model, blend=1)
+        np.testing.assert_allclose(result, saved["denoised"], atol=0.05)
+    from_keras = keras_lowdose.load_model(stored / "model")(saved["low"][..., None])
+    np.testing.assert_allclose(from_keras[..., 0], saved["denoised"], atol=0.05)
+
+
 def test_shipped_model_is_fine_tuned_by_a_recipe_file_of_the_first_release(tmp_path):
     scans = MUON_SAVED["low"], MUON_SAVED["full"]
     card = keras_lowdose.train(*scans, tmp_path / "m", recipe=MUON / "recipe.toml", init="shipped")

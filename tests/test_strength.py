@@ -32,7 +32,7 @@ def test_boxes_are_where_the_noise_was_read():
     hu = water(8)[:, :, 9:] + np.arange(151) // 60 * 40
     boxes = flat_boxes(ct_slices(hu), [(0.7, 0.7)] * 2)
     variances = [image[box].var() for image, own in zip(hu, boxes, strict=True) for box in own]
-    assert np.sqrt(np.median(variances)) == pytest.approx(kl.measure_noise(hu), rel=1e-4)
+    assert np.sqrt(np.median(variances)) == pytest.approx(kl.measure_noise(hu), rel=0.01)
 
 
 def test_edges_do_not_count_as_noise():
@@ -40,6 +40,17 @@ def test_edges_do_not_count_as_noise():
     hu[:, 30:130:12, 30:80] += 90
     hu[:, 100:, 90:] += 70
     assert kl.measure_noise(hu) == pytest.approx(8, rel=0.05)
+
+
+def test_gentle_shading_does_not_count_as_noise():
+    shading = 6 * np.cos(np.arange(160) / 5) * np.cos(np.arange(160) / 4)[:, None]
+    assert kl.measure_noise(water(4) + shading) == pytest.approx(4, rel=0.07)
+
+
+def test_tissue_that_is_nowhere_flat_has_no_figure():
+    hu = water(5)
+    hu[:, ::9, ::9] += 150
+    assert kl.measure_noise(hu) is None
 
 
 @pytest.mark.parametrize("wanted_hu", [20, 30])

@@ -54,6 +54,10 @@ def test_network_that_sees_the_whole_slice_is_not_tiled():
 @pytest.mark.parametrize("model", ["shipped", STORED / "v1/model"])
 def test_model_gives_the_same_values_in_tiles(model, monkeypatch):
     hu = patchwork((61, 1403))
+    # Loud air with islands of quiet tissue, which set the noise floor far across a cut.
+    hu[:, 400:1000] = np.random.default_rng(1).normal(-900, 60, (61, 600))
+    for left in (520, 850):
+        hu[20:44, left : left + 24] = np.random.default_rng(left).normal(40, 1, (24, 24))
     whole = kl.denoise(hu, model, blend=1)
     monkeypatch.setattr(networks, "WHOLE_UP_TO_PX", 100)
     denoiser = kl.Denoiser(model, blend=1)

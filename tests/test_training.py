@@ -80,6 +80,7 @@ def test_fine_tuning_on_unpaired_scans_is_quiet_and_keeps_to_a_budget(tiny_model
     card = card_of(tmp_path / "m")
     assert (card["data"]["real_pairs"], card["data"]["unpaired_slices"]) == (0, 4)
     assert card["training"]["steps"] == {"joint": 10}
+    assert "only the minimum of 10 steps" in done.stdout
     assert card["initialised_from"]["name"] == "tiny"
     np.testing.assert_allclose(weights_of(tmp_path / "m"), weights_of(tiny_model), atol=1e-5)
     (events,) = (tmp_path / "tb").iterdir()
@@ -95,6 +96,18 @@ def test_fine_tuning_learns_and_says_where_it_started(lowdose, tiny_model, trees
     assert f"The starting model scores {start:.2f} dB" in done.out
     assert "Patient 1 (validation)" in done.out
     assert card_of(Path("m"))["scores"]["validation"]["psnr_db_stage2"] > start + 0.1
+
+
+@pytest.mark.parametrize("patients", ["", "P0"])
+def test_fine_tuning_that_harms_keeps_its_start_or_says_that_it_cannot_tell(
+    lowdose, tiny_model, trees, patients
+):
+    recipe = write_toml(Path("r.toml"), **TINY | {"learning_rate": 2.0, "joint_steps": 5})
+    data = ["--low", trees[0] / patients, "--full", trees[1] / patients]
+    done = lowdose("train", *data, "--init", tiny_model, "--recipe", recipe, "--out", "m")
+    is_kept = np.array_equal(weights_of(Path("m")), weights_of(tiny_model))
+    assert is_kept == card_of(Path("m"))["training"].get("kept_start", False) == (not patients)
+    assert ("no patient held out" if patients else "weights were kept") in done.out
 
 
 def test_newest_recipe_learns_to_lower_any_level_of_noise_alike(tmp_path):

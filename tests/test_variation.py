@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from builders import noisy_pair
 
+from keras_lowdose import load_recipe
+from keras_lowdose.simulation.lookalikes import with_lookalikes
 from keras_lowdose.simulation.recorruption import recorrupt, varied_tile
 from keras_lowdose.simulation.structures import random_structures
 from keras_lowdose.simulation.variation import vary
@@ -54,14 +56,27 @@ def test_inserted_structures_have_either_sign_from_faint_to_metal():
 
 
 def test_probes_scale_with_the_noise_and_the_loss_reads_what_is_lost_of_them():
+    recipe = load_recipe("ct2", disc_share=0.4)
     noise = (LOW - FULL)[44:84, 44:84] / 512
     water = np.zeros_like(noise)
     probes, louder = (
-        varied(lambda rng, k=k: random_probe(k * noise, water, 0.4, rng)) for k in (1, 5)
+        varied(lambda rng, k=k: random_probe(k * noise, water, recipe, rng)) for k in (1, 5)
     )
     np.testing.assert_allclose(louder, 5 * probes, atol=1e-5)
     probes = probes[..., None].astype(np.float32)
     np.testing.assert_allclose(lost_share(0.7 * probes, probes), 0.3, atol=1e-5)
     rng, air = np.random.default_rng(0), water - 1000 / 512
-    assert not random_probe(water, water, 0.4, rng).any()
-    assert not random_probe(air + noise, air, 0.4, rng).any()
+    assert not random_probe(water, water, recipe, rng).any()
+    assert not random_probe(air + noise, air, recipe, rng).any()
+
+
+@pytest.mark.parametrize("shape", [(160, 160), (48, 70)])
+def test_lookalikes_put_structure_in_both_images_and_streaks_in_the_input(shape):
+    noise = np.random.default_rng(0).normal(0, 20, shape)
+    tile = np.stack([40 + noise, np.full(shape, 40.0)])
+    changes = np.stack([with_lookalikes(tile, np.random.default_rng(k)) - tile for k in range(200)])
+    has_structure = changes[:, 1].any(axis=(1, 2))
+    has_streaks = ~np.isclose(changes[:, 0], changes[:, 1]).all(axis=(1, 2))
+    assert np.isfinite(changes).all()
+    assert has_structure.mean() == pytest.approx(0.19, abs=0.07)
+    assert has_streaks.mean() == pytest.approx(0.12, abs=0.06)

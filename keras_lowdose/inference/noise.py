@@ -1,7 +1,8 @@
 """Soft-tissue noise as a physicist reads it: the standard deviation in flat regions.
 
-Nothing is filtered out before the deviation is taken, so it holds for any kernel. Regions are
-chosen on the input alone, and the same ones are read in the result.
+No tissue is quite flat, so two facts keep anatomy out of the figure, whatever the kernel. Noise is
+Gaussian, which edges and vessels are not. And CT noise grows no stronger towards the coarsest
+scales, where anatomy does. Regions are chosen on the input alone, and read again in the result.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,8 +17,9 @@ from ..scans.series import Slice
 
 SAMPLED_SLICES = 12
 _CELLS = 6
-"""A region is this many cells a side. Anatomy shows between the cells' means, and noise within."""
-_STRIDE_CELLS = 2
+"""A region is this many cells a side."""
+_STRIDE_CELLS = 3
+_MOST_REGIONS_A_SIDE = 64
 _CELL_MM = 2.8
 _CELL_PX = (4, 10)
 _SOFT_TISSUE_HU = (-130.0, 220.0)
@@ -27,38 +29,56 @@ _FEWEST_LEAN_SHARE = 0.1
 """Fat lies near the skin, where noise is lower, so it counts only where there is little else."""
 _CELL_RANGE_HU = (-400.0, 500.0)
 """A cell beyond this holds air or bone, however noisy the scan."""
+_KURTOSIS = (2.4, 3.6)
+"""A Gaussian has 3. Nine in ten regions of pure noise lie within these."""
+_NO_NOISE_HU2 = 1e-4
 _FLATTEST_SHARE = 0.05
 _COARSE_FACTOR, _ROUGHNESS_FACTOR = 4.0, 2.2
 """How far a region may exceed the flattest ones. Nearly all of a uniform phantom passes."""
 
+_COSINES = 7
+_HALF_WAVES = np.hypot(*np.indices((_COSINES, _COSINES))).ravel()
+_IS_COARSE = (_HALF_WAVES > 0) & (_HALF_WAVES < 4.5)
+"""Waves longer than about 7 mm."""
+_IS_MIDDLE = (_HALF_WAVES > 4.5) & (_HALF_WAVES < 6.5)
+
 
 @dataclass(frozen=True, eq=False)
 class Regions:
-    """Moments of square regions of an image and of a change to it, each [region], in HU or HU²."""
+    """Square regions of an image and of a change to it.
+
+    The moments are [region, band] in HU², for the coarse waves, the middle ones and all others.
+    """
 
     mean: Array
-    between_cells: Array
+    corner: Array
+    """[region, row or column]."""
     variance: Array
     covariance: Array
     change_variance: Array
-    place: Array
-    """Each one's number among all the regions of its slice, row by row."""
+
+    @property
+    def unevenness(self) -> Array:
+        """The variance of the coarse and middle waves."""
+        return self.variance[:, :2].sum(axis=1)
 
     @property
     def roughness(self) -> Array:
-        """The variance between cells over that within, which the noise level leaves alone."""
-        return self.between_cells / (self.variance - self.between_cells).clip(1e-3)
+        """`unevenness` over the rest, which the noise level leaves alone."""
+        return self.unevenness / self.variance[:, 2].clip(_NO_NOISE_HU2)
 
     def noise_hu(self, share: float = 0.0) -> float:
         """The median standard deviation once `share` of the change is applied."""
         variance = self.variance + 2 * share * self.covariance + share**2 * self.change_variance
-        return float(np.sqrt(max(np.median(variance), 0)))
+        coarse, middle, fine = variance.T
+        most_coarse = middle * (_IS_COARSE.sum() / _IS_MIDDLE.sum())
+        return float(np.sqrt(max(np.median(np.minimum(coarse, most_coarse) + middle + fine), 0)))
 
     def __getitem__(self, chosen: Array) -> "Regions":
         return Regions(*(moment[chosen] for moment in vars(self).values()))
 
 
-_NO_REGIONS = Regions(*np.empty((6, 0), int))
+_NO_REGIONS = Regions(np.empty(0), np.empty((0, 2), int), *np.empty((3, 0, 3)))
 
 
 def sampled_indices(count: int) -> list[int]:
@@ -70,30 +90,28 @@ def sampled_indices(count: int) -> list[int]:
 def soft_tissue_regions(
     piece: Slice, spacing_mm: Spacing, change_hu: Image | None = None
 ) -> Regions:
-    """The overlapping regions of a slice that have the mean of soft tissue and no air or bone."""
-    cell_px = _cell_px(spacing_mm)
-    if min(piece.values.shape) < _CELLS * cell_px:
+    """The overlapping regions of a slice that hold soft tissue and Gaussian noise alone."""
+    cell_px, hu = _cell_px(spacing_mm), as_seen(piece)
+    side_px = _CELLS * cell_px
+    corners = _soft_tissue_corners(hu, cell_px)
+    if not corners.size:
         return _NO_REGIONS
-    hu = _cells(as_seen(piece), cell_px)
-    change = np.broadcast_to(np.float32(0), hu.shape)
-    if change_hu is not None:
-        change = _cells(change_hu, cell_px)
 
-    cell_mean = hu.mean(axis=(1, 3), dtype=np.float64)
-    mean = _over_regions(cell_mean)
-    change_mean = _over_regions(change.mean(axis=(1, 3), dtype=np.float64))
-    variance = _mean_product(hu, hu) - mean**2
-    between_cells = _over_regions(cell_mean**2) - mean**2
-    regions = Regions(
-        mean,
-        between_cells.clip(0),
-        variance,
-        _mean_product(hu, change) - mean * change_mean,
-        _mean_product(change, change) - change_mean**2,
-        np.arange(mean.size),
-    )
-    air_or_bone = _over_regions(~_within(cell_mean, _CELL_RANGE_HU)) > 0
-    return regions[_within(mean, _SOFT_TISSUE_HU) & ~air_or_bone]
+    def cut(image: Image) -> Array:
+        return sliding_window_view(image, (side_px, side_px))[*corners.T].astype(np.float32)
+
+    squares = cut(hu)
+    image = _bands(squares)
+    variance = _mean_products(image, image)
+    fine_squares = np.square(image[-1])
+    kurtosis = _mean_products([fine_squares], [fine_squares])[:, 0]
+    kurtosis /= np.square(variance[:, -1].clip(_NO_NOISE_HU2))
+    is_noise = _within(kurtosis, _KURTOSIS) | (variance.sum(axis=1) < _NO_NOISE_HU2)
+    moments = [np.zeros_like(variance)] * 2
+    if change_hu is not None:
+        change = _bands(cut(change_hu))
+        moments = [_mean_products(image, change), _mean_products(change, change)]
+    return Regions(squares.mean(axis=(1, 2)), corners, variance, *moments)[is_noise]
 
 
 def flattest(of_slices: Iterable[Regions]) -> Regions | None:
@@ -112,12 +130,40 @@ def flat_boxes(
     boxes: list[list[tuple[slice, slice]]] = [[] for _ in pieces]
     for index in _flat_indices(regions) if regions.mean.size else ():
         owner = owners[index]
-        cell_px = _cell_px(spacings_mm[owner])
-        in_a_row = (pieces[owner].values.shape[1] // cell_px - _CELLS) // _STRIDE_CELLS + 1
-        top, left = (_STRIDE_CELLS * cell_px * k for k in divmod(regions.place[index], in_a_row))
-        side_px = _CELLS * cell_px
+        (top, left), side_px = regions.corner[index], _CELLS * _cell_px(spacings_mm[owner])
         boxes[owner].append(np.s_[top : top + side_px, left : left + side_px])
     return boxes
+
+
+def _soft_tissue_corners(hu: Image, cell_px: int) -> Array:
+    """[region, row or column] of those with the mean of soft tissue, and no air or bone."""
+    rows, columns = (side // cell_px for side in hu.shape)
+    if min(rows, columns) < _CELLS:
+        return _NO_REGIONS.corner
+    cells = hu[: rows * cell_px, : columns * cell_px].reshape(rows, cell_px, columns, cell_px)
+    cell_means = cells.mean(axis=1).mean(axis=2)
+    stride = max(_STRIDE_CELLS, min(rows, columns) // _MOST_REGIONS_A_SIDE)
+    regions = sliding_window_view(cell_means, (_CELLS, _CELLS))[::stride, ::stride]
+    is_soft = _within(regions.mean(axis=(2, 3)), _SOFT_TISSUE_HU)
+    is_soft &= _within(regions, _CELL_RANGE_HU).all(axis=(2, 3))
+    return np.argwhere(is_soft) * stride * cell_px
+
+
+def _bands(squares: Array) -> list[Array]:
+    """Each [region, term]: the coarse and the middle cosines' weights, and the pixels' rest."""
+    count, side, _ = squares.shape
+    cosines = np.cos(np.pi * np.outer(np.arange(_COSINES), np.arange(side) + 0.5) / side)
+    cosines = (cosines / np.linalg.norm(cosines, axis=1, keepdims=True)).astype(np.float32)
+    weights = (cosines @ squares @ cosines.T).reshape(count, -1)
+    taken = weights * (_IS_COARSE | _IS_MIDDLE | (_HALF_WAVES == 0))
+    rest = squares - cosines.T @ taken.reshape(count, _COSINES, _COSINES) @ cosines
+    return [weights[:, _IS_COARSE], weights[:, _IS_MIDDLE], rest.reshape(count, -1)]
+
+
+def _mean_products(first: list[Array], second: list[Array]) -> Array:
+    """[region, band], for each pixel of a region."""
+    sums = np.stack(list(map(np.vecdot, first, second)), axis=1)
+    return sums.astype(np.float64) / first[-1].shape[1]
 
 
 def _joined(of_slices: Iterable[Regions]) -> Regions:
@@ -129,7 +175,7 @@ def _flat_indices(regions: Regions) -> Array:
     lean = regions.mean > _LEAN_FROM_HU
     kept = np.flatnonzero(lean | (lean.mean() < _FEWEST_LEAN_SHARE))
     kept = kept[_near_least(regions.roughness[kept], _ROUGHNESS_FACTOR)]
-    return kept[_near_least(regions.between_cells[kept], _COARSE_FACTOR)]
+    return kept[_near_least(regions.unevenness[kept], _COARSE_FACTOR)]
 
 
 def _cell_px(spacing_mm: Spacing) -> int:
@@ -142,20 +188,3 @@ def _within(values: Array, limits: tuple[float, float]) -> Array:
 
 def _near_least(values: Array, factor: float) -> Array:
     return values <= factor * np.quantile(values, _FLATTEST_SHARE)
-
-
-def _cells(image: Image, cell_px: int) -> Array:
-    """[cell row, row in the cell, cell column, column in the cell]."""
-    rows, columns = (side // cell_px for side in image.shape)
-    return image[: rows * cell_px, : columns * cell_px].reshape(rows, cell_px, columns, cell_px)
-
-
-def _mean_product(first: Array, second: Array) -> Array:
-    sums = np.einsum("aibj,aibj->ab", first, second, dtype=np.float64)
-    return _over_regions(sums / first.shape[1] ** 2)
-
-
-def _over_regions(of_cells: Array) -> Array:
-    """[cell row, cell column] -> the mean over each region, [region]."""
-    windows = sliding_window_view(of_cells, (_CELLS, _CELLS))[::_STRIDE_CELLS, ::_STRIDE_CELLS]
-    return windows.mean(axis=(2, 3)).ravel()
