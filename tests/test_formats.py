@@ -197,8 +197,6 @@ def test_the_other_half_of_the_input_is_not_an_output(lowdose, tmp_path):
     [
         ("a.tar.gz", ("tar archive", "unpack")),
         ("a.TIF", ("TIFF", "NIfTI")),
-        ("a.mat", ("MATLAB", "niftiwrite")),
-        ("a.h5", ("HDF5", "NIfTI")),
         ("a.mgz", ("FreeSurfer", "mri_convert")),
         ("a.img", (".hdr",)),
     ],

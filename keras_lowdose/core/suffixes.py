@@ -10,7 +10,7 @@ _FILE_SUFFIXES = {
     "volume": ".nii .hdr .img .nrrd .nhdr .mha .mhd .raw .mgh .mgz .mnc .mif .vtk .vti .par .rec",
     "archive": ".zip .tar .gz .tgz .bz2 .xz .zst .7z .rar .iso",
     "picture": ".png .jpg .jpeg .tif .tiff .bmp .gif .webp .svg .jp2 .mp4 .avi",
-    "array": ".npy .npz .mat .h5 .hdf5 .hdf .zarr .pkl",
+    "array": ".npy .npz .mat .cfl .mrd .h5 .hdf5 .hdf .zarr .pkl",
     "model": ".onnx .ort .keras .tflite .pb .pt .pth .ckpt .safetensors .engine .trt .mlmodel "
     ".mlpackage .bin",
     "text": ".json .toml .yaml .yml .xml .csv .tsv .txt .md .html .htm .pdf .xlsx",

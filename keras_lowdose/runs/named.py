@@ -10,7 +10,14 @@ from ..core.marks import is_marked
 from ..core.staging import Outputs
 from ..scans.discover import Found, find_series, in_hu, only_series
 from ..scans.formats.dicom.series import DicomSeries
-from ..scans.formats.names import companions, is_array_name, is_volume_name, with_word
+from ..scans.formats.names import (
+    ISMRMRD_SUFFIXES,
+    can_hold_a_map,
+    companions,
+    is_array_name,
+    is_volume_name,
+    with_word,
+)
 from ..scans.io import claim_scans, fit_to_output
 from ..scans.labels import PARTS
 from ..scans.series import Series
@@ -28,13 +35,13 @@ class NamedRun:
         self._task, self._request, self._outputs = task, request, outputs
         self._out, self._drafts = Path(request.out), Drafts()
         self._homes: dict[Path, Path] = {}
-        found = self._find(Path(request.source))
+        found = self._find(Path(request.source), None)
         phases = self._find(Path(request.phase)) if request.phase else Found([], [])
         self._skipped = [*found.skipped, *phases.skipped]
         job = Job(
             [*self._without(found, phases), *phases.series],
             phases=phases.series,
-            parts_apart=self._out.suffix.lower() != ".dcm",
+            parts_apart=self._out.suffix.lower() not in (".dcm", *ISMRMRD_SUFFIXES),
             wants_preview=request.preview is not None,
             wants_noise_map=request.noise_map is not None,
             progress=request.progress,
@@ -53,9 +60,10 @@ class NamedRun:
         written = [home for draft, home in self._homes.items() if draft.exists()]
         return self._task.report([scan], list(dict.fromkeys(skipped)), self._task.settings, written)
 
-    def _find(self, root: Path) -> Found:
-        found = find_series(root, self._task.modality, progress=self._request.progress)
-        if self._task.modality == "CT":
+    def _find(self, root: Path, variable: str | None = None) -> Found:
+        modality, progress = self._task.modality, self._request.progress
+        found = find_series(root, modality, variable=variable, progress=progress)
+        if modality == "CT":
             found = in_hu(found, self._request.assume_hu)
         return fit_to_output(found, self._out)
 
@@ -88,7 +96,7 @@ class NamedRun:
 
     def _claim_noise_maps(self, path: Path) -> None:
         """Where there are several scans, each map has its series' place and number in its name."""
-        if not is_volume_name(path.name):
+        if not can_hold_a_map(path.name):
             raise InputError(f"{path} must end in .nii.gz, .nii, .nrrd or .mha.")
         several = [series for parts in self._work.to_write.values() for series in parts]
         for series in self._work.with_noise_map:

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from ..core.digests import note_digests
 from ..core.staging import Outputs
 from ..scans import bids
-from ..scans.formats.names import companions, with_word
+from ..scans.formats.names import can_hold_a_map, companions, with_word
 from .sidecars import write_sidecars
 from .sources import Source
 
@@ -32,9 +32,13 @@ class Placing:
 
     def beside(self, word: str) -> Path:
         """A draft for one more volume file, such as a noise map."""
-        if name := bids.name_of(self.source.path):
-            return self.draft.with_name(bids.derived_name(name, word))
-        return with_word(self.draft, word)
+        name = bids.name_of(self.source.path)
+        path = (
+            self.draft.with_name(bids.derived_name(name, word))
+            if name
+            else with_word(self.draft, word)
+        )
+        return path if can_hold_a_map(path.name) else path.with_suffix(".nii.gz")
 
     def finish(self, label: str) -> dict[str, Path]:
         """Give the drafts their names. Returns each one by its coming place under OUT."""

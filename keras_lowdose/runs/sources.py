@@ -8,13 +8,20 @@ from ..core.errors import InputError, NothingToDoError
 from ..scans.discover import Found, series_among
 from ..scans.files import list_files, on_disk
 from ..scans.formats.identify import open_volume
-from ..scans.formats.names import companions, is_volume_name, volume_stem, volume_suffix
+from ..scans.formats.names import (
+    companions,
+    is_array_name,
+    is_volume_name,
+    main_file,
+    volume_stem,
+    volume_suffix,
+)
 from ..scans.sidecars import Sidecars, modality_of, sidecars_of
 from .dicom_folders import peek_at
 from .members import Kind, Member
 
 _METADATA = (".json", ".tsv", ".bval", ".bvec")
-_VOXEL_FILES = (".img", ".raw", ".zraw")
+_OTHER_HALVES = (".img", ".raw", ".zraw", ".hdr")
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,10 @@ class Source:
                 raise InputError(f"{file} is a link to nothing. Restore or remove it.")
         if member.kind != "volume":
             return cls(member, root, files or [path], {})
-        files = open_volume(path, root, member.source).files
+        if is_array_name(path.name):  # it may hold no scan, which only `open` is to find
+            files = [path, *filter(Path.exists, companions(path))]
+        else:
+            files = open_volume(path, root, member.source).files
         return cls(member, root, files, sidecars_of(path, member.result.name))
 
     @property
@@ -46,7 +56,7 @@ class Source:
     def everything_read(self) -> list[Path]:
         return [*self.files, *(file for files in self.sidecars.values() for file in files)]
 
-    def open(self, modality: str) -> Found:
+    def open(self, modality: str, variable: str | None = None) -> Found:
         """Raises `NothingToDoError` where it turns out to hold no scan of `modality`."""
         if (other := modality_of(self.sidecars)) not in ("", modality):
             raise NothingToDoError(f"{other} image, by its sidecar")
@@ -54,7 +64,8 @@ class Source:
             found = series_among(list_files(self.path), self.path, modality)
         else:
             files = self.files[:1] if self.member.kind == "volume" else self.files
-            found = series_among([on_disk(file, self.root) for file in files], self.root, modality)
+            listed = [on_disk(file, self.root) for file in files]
+            found = series_among(listed, self.root, modality, variable=variable)
         if not found.series:
             raise NothingToDoError(some_reasons(found.skipped))
         return found
@@ -82,15 +93,17 @@ def other_files(files: list[Path]) -> list[Path]:
     def belongs(file: Path) -> bool:
         name = Path(file.name.removesuffix(".gz"))
         suffix = name.suffix.lower()
-        return suffix in _METADATA or (suffix in _VOXEL_FILES and name.stem in stems)
+        return suffix in _METADATA or (suffix in _OTHER_HALVES and name.stem in stems)
 
     return [file for file in files if not (kind_of(file) or belongs(file))]
 
 
 def kind_of(file: Path) -> Kind | None:
     """Of a file that is a scan by its name."""
-    if volume_suffix(file.name).startswith(".img"):  # a header's voxels, or some scanners' DICOM
-        return None if companions(file)[0].exists() or peek_at(file) else "volume"
+    if main_file(file) != file:
+        return None
+    if volume_suffix(file.name).startswith(".img") and peek_at(file):  # some scanners' DICOM
+        return None
     if is_volume_name(file.name):
         return "volume"
     return "zip" if file.suffix.lower() == ".zip" else None

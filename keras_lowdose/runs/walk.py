@@ -10,7 +10,7 @@ from ..core.locks import PARTIAL_SUFFIX, real_path
 from ..core.suffixes import names_a_file
 from ..scans import bids, masks
 from ..scans.discover import ARRAY_REASON
-from ..scans.formats.names import companions, is_array_name, unread_format, volume_suffix
+from ..scans.formats.names import is_array_name, main_file, unread_format
 from .dicom_folders import Tags, dicom_in, join_pieces, peek_at
 from .members import Inventory, Member
 from .partners import dicom_items, volume_items
@@ -81,8 +81,7 @@ def take_inventory(source: Path, modality: str, label: str) -> Inventory:
 
 
 def _lone(file: Path) -> tuple[PurePosixPath, list[Path]]:
-    is_voxel_half = volume_suffix(file.name).startswith(".img") and companions(file)[0].exists()
-    return PurePosixPath(), companions(file) if is_voxel_half else [file]
+    return PurePosixPath(), [main_file(file)]
 
 
 def _folders(

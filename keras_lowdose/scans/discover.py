@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..core.errors import InputError
+from ..core.errors import InputError, NothingToDoError
 from ..core.progress import Progress, silent, tracked
 from .array_series import ASSUMED_PIXEL_MM
 from .files import File, list_files
@@ -35,15 +35,21 @@ class Found:
 
 
 def find_series(
-    root: Path, modality: str | None = None, *, mixed: bool = False, progress: Progress = silent
+    root: Path,
+    modality: str | None = None,
+    *,
+    mixed: bool = False,
+    variable: str | None = None,
+    progress: Progress = silent,
 ) -> Found:
     """Every series of `modality` ("CT", "MR" or either) in a folder, a zip or one file.
 
     Volume files that lie among DICOM are usually its conversions and masks, so they count only
     where `mixed` is set or there is no DICOM. Arrays may hold anything, so they count only where
-    there is no other scan, and as CT only by name.
+    there is no other scan, and as CT only by name. `variable` names the image in such a file.
     """
-    found = series_among(list_files(root), root, modality, mixed=mixed, progress=progress)
+    files = list_files(root)
+    found = series_among(files, root, modality, mixed=mixed, variable=variable, progress=progress)
     if not found.series:
         reasons = Counter(reason for _, reason in found.skipped).most_common(3)
         held = "; ".join(f"{count} x {reason}" for reason, count in reasons) or "no files"
@@ -58,6 +64,7 @@ def series_among(
     modality: str | None,
     *,
     mixed: bool = False,
+    variable: str | None = None,
     progress: Progress = silent,
 ) -> Found:
     """`find_series` on some of the files under `root`. It may find none."""
@@ -82,10 +89,22 @@ def series_among(
         among = "among DICOM: name it on its own, or pass `mirror=True`"
         skipped += [(str(path), f"{format_name(path.name)} {among}") for path in headers]
         return Found([*dicom], skipped, results)
-    arrays = [path for path in headers if is_array_name(path.name) and path != root]
+    arrays = [path for path in headers if is_array_name(path.name) and root.is_dir()]
     if modality == "CT" or dicom or len(arrays) < len(headers):
         skipped += [(headers.pop(path).name, ARRAY_REASON) for path in arrays]
-    volumes = [open_volume(path, root, file.relative) for path, file in headers.items()]
+    volumes = []
+    for path, file in headers.items():
+        try:
+            volume = open_volume(path, root, file.relative, variable)
+        except NothingToDoError as nothing:
+            if file.path == root:
+                raise
+            skipped.append((file.name, nothing.reason))
+            continue
+        if modality == "CT" and volume.modality == "MR":
+            skipped.append((file.name, _other_modality("MR")))
+        else:
+            volumes.append(volume)
     data_files = {str(path) for volume in volumes for path in volume.files}
     skipped = [(name, reason) for name, reason in skipped if name not in data_files]
     return Found([*dicom, *volumes], skipped, results)
@@ -145,9 +164,13 @@ def only_series(found: Found, root: Path, why: str) -> Series:
     return found.series[0]
 
 
+def _other_modality(modality: str) -> str:
+    return f"{modality} image: use `{_OTHER_COMMAND[modality]}`"
+
+
 def _why_unwanted(instance: Instance, modality: str | None, is_named: bool) -> str | None:
     if modality not in (None, instance.modality):
-        return f"{instance.modality} image: use `{_OTHER_COMMAND[instance.modality]}`"
+        return _other_modality(instance.modality)
     if instance.is_localizer and not is_named:
         return "localizer (scout)"
     if instance.is_localizer:

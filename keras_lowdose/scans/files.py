@@ -11,6 +11,7 @@ from typing import Any
 from ..core import limits
 from ..core.errors import InputError, first_line
 from ..core.staging import PARTIAL_SUFFIX
+from .formats.names import is_array_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,7 @@ def list_files(root: Path) -> list[File]:
         raise InputError(f"{root} is neither a regular file nor a folder.")
     with root.open("rb") as stream:
         is_zip = stream.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+    is_zip = is_zip and not is_array_name(root.name)
     return _zip_members(root) if is_zip else [on_disk(root, root.parent)]
 
 

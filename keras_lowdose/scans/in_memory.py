@@ -22,11 +22,15 @@ _THINNEST_SLICE_PX = 16
 
 
 def as_scan(given: Any) -> Scan | Array:
-    """A path is read, and a nibabel image loaded; a `Scan` or an array is what it is."""
+    """A path is read, and a nibabel or SimpleITK image loaded. A `Scan` or an array stays."""
     if isinstance(given, str | os.PathLike):
         return read(given)
     if is_nibabel_image(given):
         return Scan.load(NibabelSeries(given))
+    if hasattr(given, "GetPixelID"):
+        from .formats.simpleitk_image import SimpleItkSeries
+
+        return Scan.load(SimpleItkSeries(given))
     try:
         return given if isinstance(given, Scan) else np.asarray(given)
     except ValueError as error:
@@ -69,8 +73,8 @@ def gather(slices: Iterable[Array], like: Scan | Array, derivation: Derivation) 
 
 
 def as_given(scan: Scan) -> Any:
-    """A nibabel image again, if `as_scan` made the scan's source from one."""
-    return scan.source.image_of(scan.values) if isinstance(scan.source, NibabelSeries) else scan
+    """A nibabel or SimpleITK image again, if `as_scan` made the scan's source from one."""
+    return scan.source.image_of(scan.values) if hasattr(scan.source, "image_of") else scan
 
 
 def _check_axis_order(shape: tuple[int, ...]) -> None:

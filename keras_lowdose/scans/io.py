@@ -24,18 +24,19 @@ from .series import Derivation, Scan, Series
 log = logging.getLogger(__name__)
 
 
-def read(path: StrPath, *, part: str | None = None) -> Scan:
+def read(path: StrPath, *, part: str | None = None, variable: str | None = None) -> Scan:
     """Load the one CT or MR scan in a DICOM folder, zip or file, or a volume file.
 
-    `part` picks the "magnitude", "phase", "real" or "imaginary" images of MR DICOM.
+    `part` picks the "magnitude", "phase", "real" or "imaginary" images of MR DICOM or ISMRMRD.
+    `variable` names the image in a MATLAB, .npz or ISMRMRD file that holds several.
     """
     root = Path(path)
-    found = find_series(root)
+    found = find_series(root, variable=variable)
     if part is not None:
         held = [one for one in found.series if part in one.parts]
         if not held:
             raise InputError(f"{root} holds no {part} images. Leave out `part=`.")
-        found = Found([one.only(part) if isinstance(one, DicomSeries) else one for one in held], [])
+        found = Found([one.only(part) for one in held], [])
     found = as_volumes(found, tell=True)
     series = only_series(found, root, "`read` returns one. Name its folder")
     if isinstance(series, DicomSeries):
@@ -112,10 +113,14 @@ def write_series(
 
     A volume file may get fewer volumes than `source` has, and with `as_float` is plain float32.
     """
-    if isinstance(source, ArrayFile) and is_array_name(path.name):
+    suffix = volume_suffix(path.name)
+    if isinstance(source, ArrayFile) and suffix == ".npy":
         write_npy(gather_voxels(slices, source, as_float), source, path)
         return
-    if suffix := volume_suffix(path.name):
+    if isinstance(source, VolumeFile) and suffix in source.own_suffixes:
+        source.write_own(gather_voxels(slices, source, as_float), path)
+        return
+    if suffix:
         if suffix in NIFTI_SUFFIXES:
             from .formats.nifti.write import write_nifti as write_voxels
         else:
@@ -161,8 +166,14 @@ def _check_file(series: Series, out: Path) -> None:
                 f"folder, without {out.suffix}."
             )
     elif is_array_name(out.name):
-        if not isinstance(series, ArrayFile):
+        own = series.own_suffixes if isinstance(series, VolumeFile) else ()
+        if suffix == ".npy" and not isinstance(series, ArrayFile):
             raise InputError(f"{out} would lose the geometry of {series.name}. End it in .nii.gz.")
+        if suffix not in (".npy", *own):
+            raise InputError(
+                f"{out} can be written only from a {suffix} file, which {series.name} is not. "
+                f"End it in {' or '.join([*own[:1], '.nii.gz'])}."
+            )
     elif not out.name.endswith(suffix) and suffix not in NIFTI_SUFFIXES:
         raise InputError(f"{out} needs its suffix in lower case. End it in {suffix}.")
     elif suffix in (".nhdr", ".mhd") and not is_plain_name(companions(out)[0].name):

@@ -54,6 +54,8 @@ class Series(ABC):
     is_denoised: bool = False
     """Whether its headers say that it is our own result."""
     has_geometry: bool = True
+    has_spacing: bool = True
+    """Whether the size of a voxel is known, which it can be without `has_geometry`."""
     has_rescale: bool = False
     """Whether the header vouches for the scale of the values."""
     patient_id: str = ""
@@ -78,6 +80,10 @@ class Series(ABC):
         """Which of magnitude, phase, real and imaginary it holds."""
         held = {label.part for label in self.labels}
         return tuple(part for part in PARTS if part in held)
+
+    def only(self, part: str) -> "Series":
+        """The magnitude, phase, real or imaginary volumes, of a series that holds several."""
+        return self
 
     @abstractmethod
     def read(self, index: int) -> Slice:

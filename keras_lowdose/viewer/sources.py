@@ -21,16 +21,25 @@ from .stacks import Stack, stacks_of
 
 
 def open_side(
-    given: Any, spacing_mm: Sequence[float] | None, progress: Progress, *, is_result: bool
+    given: Any,
+    spacing_mm: Sequence[float] | None,
+    progress: Progress,
+    *,
+    is_result: bool,
+    variable: str | None = None,
 ) -> list[Stack]:
     """`spacing_mm` is an array's voxel size."""
     if isinstance(given, str | os.PathLike):
-        found = find_series(Path(given), progress=progress)
+        found = find_series(Path(given), variable=variable, progress=progress)
         if is_result and found.results:  # a study that holds scans and our results of them
             found = Found([*found.results], [])
         found = as_volumes(found)
         array, *others = found.series
-        if isinstance(array, ArrayFile) and not others:  # which `spacing_mm` may size
+        if (
+            isinstance(array, ArrayFile)
+            and not others
+            and (spacing_mm is not None or not array.own_suffixes)
+        ):
             return [_array_stack(array.whole(), array.name, spacing_mm)]
         return [stack for series in found.series for stack in stacks_of(series)]
     scan = as_scan(given)

@@ -6,15 +6,19 @@ from ...core.earlier import is_litter
 from ...core.errors import first_line
 from ..files import File, damaged
 from .arrays import ArrayFile
+from .bart import BartFile
 from .dicom.header import Instance, read_instance, starts_like_dicom
+from .ismrmrd.series import IsmrmrdSeries
 from .names import (
+    ISMRMRD_SUFFIXES,
     NIFTI_SUFFIXES,
-    companions,
     is_array_name,
     is_dicom_name,
+    main_file,
     unread_format,
     volume_suffix,
 )
+from .variables.series import VariableFile
 from .volume_file import VolumeFile
 
 
@@ -29,8 +33,10 @@ def identify(file: File) -> Instance | Path | str:
     except Exception as error:  # zipfile, zlib and the system each have their own kinds
         raise damaged(file, f"cannot be read ({first_line(error)})") from error
     suffix = volume_suffix(name)
-    if suffix.startswith(".img") and file.path and (header := companions(file.path)[0]).is_file():
-        return header  # its first voxels could look like anything
+    if file.path and (other := main_file(file.path)) != file.path:
+        return other
+    if file.path and is_array_name(name):  # the first voxels of a .cfl could look like anything
+        return file.path
     if starts_like_dicom(head):
         return read_instance(file)
     if suffix and not file.path:
@@ -57,10 +63,18 @@ def format_name(name: str) -> str:
     return "NIfTI" if suffix in NIFTI_SUFFIXES else "MetaImage" if "mh" in suffix else "NRRD"
 
 
-def open_volume(header: Path, root: Path, relative: PurePosixPath) -> VolumeFile:
+def open_volume(
+    header: Path, root: Path, relative: PurePosixPath, variable: str | None = None
+) -> VolumeFile:
+    """`variable` names the image in a file that can hold several."""
+    suffix = volume_suffix(header.name)
+    if suffix in ISMRMRD_SUFFIXES:
+        return IsmrmrdSeries(header, root, relative, variable)
+    if suffix in (".mat", ".npz"):
+        return VariableFile(header, root, relative, variable)
     if is_array_name(header.name):
-        return ArrayFile(header, root, relative)
-    if volume_suffix(header.name) in NIFTI_SUFFIXES:
+        return (BartFile if suffix == ".cfl" else ArrayFile)(header, root, relative)
+    if suffix in NIFTI_SUFFIXES:
         from .nifti.series import NiftiSeries
 
         return NiftiSeries(header, root, relative)

@@ -5,11 +5,14 @@ from pathlib import Path
 NIFTI_SUFFIXES = (".nii", ".nii.gz", ".hdr", ".img", ".hdr.gz", ".img.gz")
 NRRD_SUFFIXES = (".nrrd", ".nhdr")
 METAIMAGE_SUFFIXES = (".mha", ".mhd")
-ARRAY_SUFFIXES = (".npy",)
+ISMRMRD_SUFFIXES = (".mrd", ".h5", ".hdf5")
+_COPIED_SUFFIXES = (".npz", ".mat", ".cfl", *ISMRMRD_SUFFIXES)
+"""These are written only as a changed copy of their source."""
+ARRAY_SUFFIXES = (".npy", *_COPIED_SUFFIXES)
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 
 _OTHER_HALF = {".hdr": ".img", ".img": ".hdr", ".hdr.gz": ".img.gz", ".img.gz": ".hdr.gz"}
-_OTHER_HALF |= {".nhdr": ".raw", ".mhd": ".raw"}
+_OTHER_HALF |= {".nhdr": ".raw", ".mhd": ".raw", ".cfl": ".hdr"}
 
 _SAVE_AS_NIFTI = "save the array and its voxel size as NIfTI"
 _UNREAD = {
@@ -19,9 +22,6 @@ _UNREAD = {
     (".nii.bz2", ".nii.xz", ".nii.zst"): "NIfTI packed other than by gzip: unpack it first",
     (".tif", ".tiff"): f"TIFF picture: start from the scanner's DICOM, or {_SAVE_AS_NIFTI}",
     (".png", ".jpg", ".jpeg", ".bmp"): "PNG, JPEG or BMP picture: start from the scanner's DICOM",
-    (".mat",): f"MATLAB file: {_SAVE_AS_NIFTI} with niftiwrite",
-    (".h5", ".hdf5", ".mrd"): f"HDF5 file: reconstruct any raw data, then {_SAVE_AS_NIFTI}",
-    (".npz",): "NumPy archive: save the array as .npy",
     (".mgz", ".mgh"): "FreeSurfer MGH volume: convert it to NIfTI with mri_convert or nib-convert",
     (".mnc",): "MINC volume: convert it to NIfTI with mnc2nii",
     (".mif", ".mif.gz"): "MRtrix volume: convert it to NIfTI with mrconvert",
@@ -42,6 +42,11 @@ def is_volume_name(name: str) -> bool:
 
 def is_array_name(name: str) -> bool:
     return name.lower().endswith(ARRAY_SUFFIXES)
+
+
+def can_hold_a_map(name: str) -> bool:
+    """Whether a volume file can be written with float32 values that are not its source's kind."""
+    return volume_suffix(name) not in ("", *_COPIED_SUFFIXES)
 
 
 def is_dicom_name(name: str) -> bool:
@@ -67,6 +72,15 @@ def companions(path: Path) -> list[Path]:
     if suffix in NIFTI_SUFFIXES and path.name.endswith(suffix.upper()):
         other = other.upper()
     return [path.with_name(volume_stem(path.name) + other)]
+
+
+def main_file(path: Path) -> Path:
+    """The file that stands for a pair: the header of an .img, and the .cfl of BART's .hdr."""
+    if volume_suffix(path.name).startswith(".img"):
+        other = companions(path)[0]
+    else:
+        other = path.with_suffix(".cfl") if path.suffix == ".hdr" else path
+    return other if other.exists() else path
 
 
 def unread_format(name: str) -> str | None:

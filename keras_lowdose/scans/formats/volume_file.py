@@ -1,18 +1,23 @@
-"""A file of voxels (NIfTI, NRRD, MetaImage) as a series of slices in its plane of acquisition."""
+"""A file of voxels, such as NIfTI, as a series of slices in its plane of acquisition."""
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...core import limits
-from ...core.errors import InputError
+from ...core.errors import InputError, first_line
 from ...core.types import Array
 from ..geometry import Plane, Turn
 from ..series import Series, Slice
 from .names import volume_stem
+
+if TYPE_CHECKING:
+    from .voxels import Voxels
 
 
 class VolumeFile(Series):
@@ -28,6 +33,10 @@ class VolumeFile(Series):
     slope: float = 1.0
     intercept: float = 0.0
     repetition_s: float = 0.0
+    across: int | None = None
+    """The voxel axis that runs across the slices, where the format says so."""
+    own_suffixes: tuple[str, ...] = ()
+    """Of a format that is written only as a changed copy of its source, by `write_own`."""
 
     def __init__(self, path: Path, root: Path, relative: PurePosixPath) -> None:
         self.name, self.root, self.path = str(path), root, path
@@ -43,6 +52,9 @@ class VolumeFile(Series):
     @abstractmethod
     def _load(self) -> Array:
         """The stored voxels, in Fortran order."""
+
+    def write_own(self, voxels: "Voxels", path: Path) -> None:
+        raise NotImplementedError
 
     def as_slices(self, stored: Array) -> Array:
         """A view [volume, slice, row, column] of a Fortran-ordered array in the file's layout."""
@@ -79,6 +91,15 @@ class VolumeFile(Series):
     def cut_short(self, cause: str) -> InputError:
         return InputError(f"{self.files[-1]} is damaged or cut short ({cause}). Copy it again.")
 
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, MemoryError, PermissionError):
+            raise
+        except Exception as error:  # HDF5, SciPy, zipfile and zlib each have their own kinds
+            raise self.cut_short(first_line(error)) from error
+
     def _set_voxels(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
         """Check the voxels' shape and type, and return how many bytes they take."""
         if dtype.kind not in "iufc":
@@ -96,7 +117,7 @@ class VolumeFile(Series):
             raise InputError(f"{self.name} has an affine that spans no volume. Repair its header.")
         self._grid = (*self.stored_shape, 1)[:3]
         self.volumes = math.prod(self.stored_shape[3:])
-        across = slice_axis(affine[:3, :3], self._grid)
+        across = slice_axis(affine[:3, :3], self._grid) if self.across is None else self.across
         column, row = (axis for axis in range(3) if axis != across)
         self._axes = (3, across, row, column)
         count, step = self._grid[across], affine[:3, across]

@@ -70,6 +70,13 @@ def affine_of(source: Series) -> Array:
     return affine if source.has_geometry else unoriented_affine(np.linalg.norm(affine, axis=0))
 
 
+def in_type(values: Array, dtype: np.dtype[Any]) -> Array:
+    """For a file whose type is fixed: integers are rounded, and saturate."""
+    if dtype.kind in "iu" and values.dtype != dtype:
+        values = np.rint(values.astype(float)).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return values.astype(dtype, copy=False)
+
+
 def _fits(stored: Array, dtype: np.dtype[Any]) -> bool:
     if dtype.kind in "fc":
         return True

@@ -27,9 +27,11 @@ class Grouping:
         """The series that are written of each part, the leading part first."""
         written = {series for parts in self.to_write.values() for series in parts}
         found: dict[str, dict[Series, None]] = {}
+        part_of: dict[Series, str] = {}
         for volume in (volume for group in self.groups for volume in group.volumes):
             for part, stack in volume.items():
-                if stack.series in written:
+                # A series that keeps its parts together is written once.
+                if stack.series in written and part_of.setdefault(stack.series, part) == part:
                     found.setdefault(part, {})[stack.series] = None
         return {part: list(several) for part, several in found.items()}
 
@@ -47,7 +49,7 @@ def group_series(
 
     With `apart`, each part of a series that holds several becomes a series of its own.
     """
-    parts = {series: _parts_of(series) if apart else [series] for series in found}
+    parts = {series: [*map(series.only, series.parts)] if apart else [series] for series in found}
 
     def stacks() -> list[Stack]:
         given = [part for series in phases for part in parts[series]]
@@ -66,12 +68,6 @@ def group_series(
         firsts = [stack.series for stack in groups[0].volumes[0].values()]
         parts = {series: [one for one in own if one in firsts] for series, own in parts.items()}
     return Grouping(groups, parts, list(skipped.items()), average and len(volumes) > 1)
-
-
-def _parts_of(series: Series) -> list[Series]:
-    if isinstance(series, DicomSeries):
-        return [series.only(part) for part in series.parts]
-    return [series]
 
 
 def _check_partners(alone: list[Stack], has_volumes: bool) -> None:

@@ -39,20 +39,21 @@ def labels_of(series: VolumeFile) -> list[Label]:
     except InputError as error:
         log.warning("A sidecar is not used: %s", error)
         fields = {}
-    label = Label(
-        map_of=_map_of(volume_stem(series.path.name), fields),
-        echo_ms=1000 * _number(fields, "EchoTime"),
-        inversion_ms=1000 * _number(fields, "InversionTime"),
-        repetition_ms=1000 * _number(fields, "RepetitionTime"),
-        flip_deg=_number(fields, "FlipAngle"),
-    )
+    map_of = _map_of(volume_stem(series.path.name), fields)
+    settings: dict[str, Any] = {
+        "echo_ms": 1000 * _number(fields, "EchoTime"),
+        "inversion_ms": 1000 * _number(fields, "InversionTime"),
+        "repetition_ms": 1000 * _number(fields, "RepetitionTime"),
+        "flip_deg": _number(fields, "FlipAngle"),
+    }
+    labels = [replace(own, map_of=own.map_of or map_of, **settings) for own in series.labels]
     b_values = _table(files.get(".bval"), 1, series.volumes)
     directions = _table(files.get(".bvec"), 3, series.volumes).round(2)
     spin_labels = _spin_labels(files.get(".tsv"), series.volumes)
     return [
         replace(label, b_value=b, direction=tuple(direction) if b else (), spin_label=spin)
-        for (b,), direction, spin in zip(
-            b_values.tolist(), directions.tolist(), spin_labels, strict=True
+        for label, (b,), direction, spin in zip(
+            labels, b_values.tolist(), directions.tolist(), spin_labels, strict=True
         )
     ]
 

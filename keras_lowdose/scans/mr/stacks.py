@@ -57,7 +57,9 @@ def stacks_of(several: list[Series], phases: Collection[Series] = ()) -> list[St
         family: object = (series.patient_id, series.study_uid)
         if isinstance(series, VolumeFile):
             part, family = named.get(series, ("phase", None))
-            labels = [replace(label, part=part) for label in labels_of(series)]
+            labels = labels_of(series)
+            if series.parts == ("magnitude",):  # the file itself says no more
+                labels = [replace(label, part=part) for label in labels]
         if series in phases:
             labels, family = [replace(label, part="phase") for label in labels], None
         for number, (indices, label) in enumerate(zip(series.stacks, labels, strict=True)):

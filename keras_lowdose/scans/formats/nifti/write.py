@@ -1,5 +1,6 @@
 """Write voxels as NIfTI: under a NIfTI source's own header, or under a new one."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..names import companions
 from ..voxels import Voxels
 from .series import NiftiSeries
 
+_MOST_AXES = 7
 _CLASSES: dict[tuple[bool, bool], Any] = {
     (False, False): nibabel.Nifti1Image,
     (False, True): nibabel.Nifti1Pair,
@@ -22,6 +24,10 @@ _CLASSES: dict[tuple[bool, bool], Any] = {
 
 
 def write_nifti(voxels: Voxels, source: Series, path: Path, description: str) -> None:
+    if voxels.stored.ndim > _MOST_AXES:
+        voxels = replace(
+            voxels, stored=voxels.stored.reshape((*voxels.stored.shape[:3], -1), order="F")
+        )
     header = source.header if isinstance(source, NiftiSeries) else _new_header(voxels, source)
     kind = _CLASSES[isinstance(header, nibabel.Nifti2Header), bool(companions(path))]
     # Without an affine of its own the image leaves the header's qform, sform and codes alone.
@@ -44,6 +50,6 @@ def _new_header(voxels: Voxels, source: Series) -> Any:
     header.set_sform(affine, "scanner" if source.has_geometry else "unknown")
     header.set_qform(affine, "scanner" if source.has_geometry and not is_sheared else "unknown")
     has_time = voxels.stored.ndim > 3 and voxels.repetition_s > 0
-    header.set_xyzt_units("mm", "sec" if has_time else None)
+    header.set_xyzt_units("mm" if source.has_spacing else None, "sec" if has_time else None)
     header["pixdim"][4] = voxels.repetition_s if has_time else 1
     return header

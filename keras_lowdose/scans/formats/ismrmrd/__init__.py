@@ -1,0 +1,1 @@
+"""ISMRMRD images to series and back."""

@@ -1,0 +1,336 @@
+"""MATLAB, .npz, BART and ISMRMRD files, made and read back by other people's libraries."""
+
+import io
+import shutil
+import struct
+import zipfile
+
+import h5py
+import hdf5storage
+import ismrmrd
+import nibabel
+import numpy as np
+import pytest
+import scipy.io
+import SimpleITK
+from builders import noisy_pair, run
+
+import keras_lowdose
+from keras_lowdose import InputError
+
+RNG = np.random.default_rng(0)
+
+
+def noise(*shape, dtype=np.complex64):
+    return (RNG.normal(size=shape) + 1j * RNG.normal(size=shape)).astype(dtype)
+
+
+def rewrite(source, out, change=lambda values: 2 * values, **options):
+    scan = keras_lowdose.read(source, **options)
+    keras_lowdose.write(change(scan.values), out, like=scan)
+    return out
+
+
+def save_73(path, variables):
+    hdf5storage.savemat(str(path), variables, format="7.3", store_python_metadata=False)
+
+
+def save_npz(path, variables):
+    np.savez_compressed(path, **variables)
+
+
+def save_7(path, variables):
+    scipy.io.savemat(path, variables, do_compression=True)
+
+
+STORES = {
+    "v6.mat": (scipy.io.savemat, scipy.io.loadmat),
+    "v7.mat": (save_7, scipy.io.loadmat),
+    "v73.mat": (save_73, lambda path: hdf5storage.loadmat(str(path))),
+    "a.npz": (save_npz, lambda path: dict(np.load(path))),
+}
+
+
+def marge_variables(image):
+    """As its RARE sequence saves a transverse scan."""
+    slices, phases, readouts = image.shape
+    return {
+        "seqName": "RarePyPulseq",
+        "fov": [2.0 * slices, 0.2 * phases, 0.1 * readouts],
+        "nPoints": [readouts, phases, slices],
+        "axesOrientation": [2, 1, 0],
+        "kMax_1/m": [1.0, 2.0, 3.0],
+        "data_full": noise(2, slices, phases, readouts),
+        "kSpace3D": np.fft.fftshift(np.fft.fftn(image)),
+        "image3D": image,
+        "sampled": noise(image.size, 4),
+    }
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128, np.int16])
+@pytest.mark.parametrize("name", STORES)
+def test_the_one_image_is_replaced_and_all_else_is_kept(tmp_path, name, dtype):
+    save, load = STORES[name]
+    image = 100 * noise(20, 24, 3, 2, 2)
+    image = (image if dtype != np.int16 else image.real).astype(dtype)
+    others = {"kspace": noise(20, 24, 3), "brain": np.ones((20, 24), bool), "te": np.ones((1, 2))}
+    others |= {"voxel_size": np.array([[1.5, 2, 5]])}
+    save(source := tmp_path / name, {"img": image, **others})
+    before, after = load(source), load(rewrite(source, tmp_path / f"new {name}"))
+    np.testing.assert_array_equal(after["img"], 2 * image, strict=True)
+    for key in others:
+        np.testing.assert_array_equal(after[key], before[key], strict=True)
+
+    result = nibabel.load(rewrite(source, tmp_path / "out.nii"))
+    np.testing.assert_array_equal(result.dataobj, 2 * image)
+    assert result.header.get_zooms()[:3] == (1.5, 2, 5)
+    assert (result.header["sform_code"], result.header["qform_code"]) == (0, 0)
+
+    one = load(rewrite(source, tmp_path / f"one {name}", lambda values: values[0]))
+    np.testing.assert_array_equal(one["img"], image[..., 0, 0], strict=True)
+
+
+@pytest.mark.parametrize("name", STORES)
+def test_several_images_are_listed_and_one_can_be_named(tmp_path, name):
+    save, load = STORES[name]
+    images = {"t1": noise(20, 24), "flair": noise(3, 20, 24)}
+    save(source := tmp_path / name, images)
+    with pytest.raises(InputError, match=r"2 images.*'flair', 3 x 20 x 24 complex64.*variable="):
+        keras_lowdose.read(source)
+    with pytest.raises(InputError, match=r"no image named 't2'.*'t1'"):
+        keras_lowdose.read(source, variable="t2")
+    after = load(rewrite(source, tmp_path / f"new {name}", variable="t1"))
+    np.testing.assert_array_equal(after["t1"], 2 * images["t1"])
+    np.testing.assert_array_equal(after["flair"], images["flair"])
+
+
+def test_marge_image_is_found_among_its_raw_data_with_its_voxel_size(tmp_path):
+    variables = marge_variables(image := noise(18, 18, 24))
+    scipy.io.savemat(source := tmp_path / "rare.mat", variables)
+    scan = keras_lowdose.read(source)
+    np.testing.assert_array_equal(scan.values, image)
+    assert scan.spacing_mm == pytest.approx((2, 1))
+    result = nibabel.load(rewrite(source, tmp_path / "out.nii"))
+    assert (result.shape, result.header.get_zooms()) == ((18, 18, 24), (20, 2, 1))
+    assert keras_lowdose.read(source, variable="data_full").values.shape == (2, 18, 18, 24)
+
+
+def test_marge_echoes_that_alternate_with_slices_are_volumes(tmp_path):
+    echoes = noise(2, 20, 3, 24)
+    variables = marge_variables(echoes[:, :, 0]) | {"image3D_MSE": echoes}
+    variables["image3D"] = echoes.transpose(0, 2, 1, 3).reshape(6, 20, 24)
+    scipy.io.savemat(source := tmp_path / "mse.mat", variables)
+    for variable in (None, "image3D_MSE"):
+        values = keras_lowdose.read(source, variable=variable).values
+        np.testing.assert_array_equal(values, echoes.transpose(2, 0, 1, 3))
+    after = scipy.io.loadmat(rewrite(source, tmp_path / "out.mat"))
+    np.testing.assert_array_equal(after["image3D"], 2 * variables["image3D"])
+
+
+def test_matlab_objects_are_copied_as_bytes_and_found_again(tmp_path):
+    save_7(stream := io.BytesIO(), {"img": np.zeros((20, 24))})
+    flags = struct.pack("<4I", 6, 8, 17, 0)
+    opaque = flags + b"".join(struct.pack("<2H4s", 1, 4, word) for word in (b"name", b"MCOS"))
+    tail = struct.pack("<2I", 14, len(opaque)) + opaque
+    whole = bytearray(stream.getvalue() + tail)
+    whole[116:124] = struct.pack("<Q", len(whole) - len(tail))
+    (tmp_path / "in.mat").write_bytes(whole)
+    out = rewrite(tmp_path / "in.mat", tmp_path / "out.mat", lambda _: noise(1, 20, 24).real)
+    (offset,) = struct.unpack_from("<Q", out.read_bytes(), 116)
+    assert out.read_bytes()[offset:] == tail
+
+
+def test_pickles_in_an_npz_are_copied_and_never_loaded(tmp_path):
+    np.savez(source := tmp_path / "in.npz", img=noise(20, 24), note=np.array({"a": 1}))
+    members = [
+        zipfile.ZipFile(path).read("note.npy")
+        for path in (source, rewrite(source, tmp_path / "out.npz"))
+    ]
+    assert members[0] == members[1]
+
+
+def test_voxels_in_another_file_are_neither_read_nor_written(tmp_path):
+    save_73(tmp_path / "other.mat", {"img": noise(20, 24)})
+    save_73(source := tmp_path / "in.mat", {"te": np.ones(2)})
+    with h5py.File(source, "r+") as file:
+        file["img"] = h5py.ExternalLink("other.mat", "img")
+    with pytest.raises(InputError, match="holds no array"):
+        keras_lowdose.read(source)
+
+
+def save_cfl(path, array):
+    path.with_suffix(".hdr").write_text(
+        f"# Dimensions\n{' '.join(map(str, array.shape))}\n# Creator\nX\n"
+    )
+    array.astype("<c8").T.tofile(path)
+    return path
+
+
+def bart(*arguments):
+    return run(shutil.which("bart") or pytest.skip("no bart"), *arguments).stdout
+
+
+@pytest.mark.parametrize(
+    ("sizes", "shape"),
+    [
+        ((20, 24, 3, 2, 1, 4), (8, 3, 20, 24)),
+        ((1, 20, 24, 2), (2, 1, 20, 24)),
+        ((20, 24, 1, 2, *[1] * 9, 3), (2, 3, 20, 24)),
+    ],
+    ids=["coils and echoes", "flat in readout", "slice dimension"],
+)
+def test_bart_reads_what_is_written_back(tmp_path, sizes, shape):
+    source = save_cfl(tmp_path / "in.cfl", array := noise(*sizes))
+    values = keras_lowdose.read(source.with_suffix(".hdr")).values
+    assert values.shape == shape
+    first_coil = array[:, :, :, 0].reshape(*sizes[:3], -1)[..., 0].squeeze()
+    np.testing.assert_array_equal(values[0, 0], np.atleast_3d(first_coil)[..., 0])
+    rewrite(source, tmp_path / "out.cfl")
+    assert (tmp_path / "out.hdr").read_text().endswith("# Creator\nX\n")
+    bart("scale", 2, tmp_path / "in", tmp_path / "twice")
+    bart("nrmse", "-t", 0, tmp_path / "twice", tmp_path / "out")
+
+
+def test_a_magnitude_from_bart_is_real(tmp_path):
+    bart("phantom", "-x", 32, "-s", 2, tmp_path / "coils")
+    bart("rss", 8, tmp_path / "coils", tmp_path / "rss")
+    coils, rss = (keras_lowdose.read(tmp_path / f"{name}.cfl").values for name in ("coils", "rss"))
+    assert rss.dtype == np.float32
+    np.testing.assert_allclose(rss, np.linalg.norm(coils, axis=0), rtol=1e-5)
+    rewrite(tmp_path / "rss.cfl", tmp_path / "out.cfl", lambda values: values)
+    bart("nrmse", "-t", 0, tmp_path / "rss", tmp_path / "out")
+
+
+AXES = {"read_dir": (0.8, 0.6, 0), "phase_dir": (-0.6, 0.8, 0), "slice_dir": (0, 0, 1)}
+
+
+def add_images(path, images, group="image_0", meta=None, **fields):
+    """`images` are pairs of an array [channel, z, y, x] and its own header fields."""
+    with ismrmrd.Dataset(str(path)) as dataset:
+        dataset.write_xml_header(b"<ismrmrdHeader/>")
+        for array, own in images:
+            sizes_mm = np.multiply(array.shape[:0:-1], (2, 3, 5))
+            image = ismrmrd.Image.from_array(
+                array, **{"field_of_view": tuple(sizes_mm)} | AXES | fields | own
+            )
+            image.meta = meta or {}
+            dataset.append_image(group, image)
+    return path
+
+
+def images_in(path, group="image_0"):
+    with ismrmrd.Dataset(str(path), mode="r") as dataset:
+        return [dataset.read_image(group, n) for n in range(dataset.number_of_images(group))]
+
+
+def test_ismrmrd_slices_echoes_and_coils_find_their_places(tmp_path):
+    array = noise(2, 3, 4, 20, 24)  # echo, coil, slice
+    images = [
+        (
+            array[echo, :, [z]].swapaxes(0, 1),
+            {"contrast": echo, "slice": n, "position": (1, 2, 5 * z)},
+        )
+        for n, z in enumerate([0, 2, 1, 3])
+        for echo in range(2)
+    ]
+    source = add_images(tmp_path / "in.mrd", images, meta={"Note": "kept"})
+    for old, new in zip(
+        images_in(source), images_in(rewrite(source, tmp_path / "out.h5")), strict=True
+    ):
+        np.testing.assert_array_equal(new.data, 2 * old.data, strict=True)
+        assert (bytes(new.getHead()), new.meta) == (bytes(old.getHead()), old.meta)
+
+    result = nibabel.load(rewrite(source, tmp_path / "out.nii"))
+    np.testing.assert_array_equal(result.dataobj, 2 * array.T)
+    to_lps = np.diag([-1, -1, 1, 1]) @ result.affine
+    np.testing.assert_allclose(
+        to_lps[:3, :3], np.transpose([*AXES.values()]) * (2, 3, 5), atol=1e-5
+    )
+    np.testing.assert_allclose(to_lps @ (11.5, 9.5, 0, 1), (1, 2, 0, 1), atol=1e-4)
+
+
+def test_ismrmrd_volume_follows_its_meta_attributes(tmp_path):
+    stored = RNG.integers(0, 999, (1, 3, 20, 24), np.uint16)
+    meta = {
+        "ImageRowDir": ["0", "1", "0"],
+        "ImageColumnDir": ["1", "0", "0"],
+        "RescaleSlope": "0.5",
+    }
+    source = add_images(tmp_path / "in.h5", [(stored, {"position": (1, 2, 3)})], meta=meta)
+    result = nibabel.load(rewrite(source, tmp_path / "out.nii"))
+    np.testing.assert_array_equal(result.dataobj, stored[0].T)
+    np.testing.assert_allclose(result.affine[:3, :3], [[0, -3, 0], [-2, 0, 0], [0, 0, 5]])
+    np.testing.assert_allclose(result.affine @ (11.5, 9.5, 1, 1), (-1, -2, 3, 1))
+    (image,) = images_in(rewrite(source, tmp_path / "out.h5"))
+    np.testing.assert_array_equal(image.data, 2 * stored, strict=True)
+
+
+def test_marge_ismrmrd_has_slices_at_one_position_beside_raw_data(tmp_path):
+    array, source = noise(4, 1, 1, 20, 24), tmp_path / "in.h5"
+    with ismrmrd.Dataset(str(source)) as dataset:
+        dataset.append_acquisition(raw := ismrmrd.Acquisition.from_array(noise(1, 24)))
+    with pytest.raises(InputError, match=r"raw acquisitions.*Reconstruct"):
+        keras_lowdose.read(source)
+    add_images(source, [(image, {}) for image in array], "image_raw")
+    header = nibabel.load(rewrite(source, tmp_path / "out.nii")).header
+    assert (header.get_data_shape(), header["sform_code"]) == ((24, 20, 4), 0)
+    assert header.get_xyzt_units()[0] == "unknown"
+    with ismrmrd.Dataset(str(rewrite(source, tmp_path / "out.h5")), mode="r") as dataset:
+        np.testing.assert_array_equal(dataset.read_acquisition(0).data, raw.data)
+
+
+def test_ismrmrd_groups_are_listed_and_one_can_be_named(tmp_path):
+    for group in ("image_0", "image_1"):
+        source = add_images(tmp_path / "in.h5", [(noise(1, 1, 20, 24), {})], group)
+    with pytest.raises(InputError, match=r"'image_0'.*'image_1'.*variable="):
+        keras_lowdose.read(source)
+    out = rewrite(source, tmp_path / "out.h5", variable="/dataset/image_1")
+    for group, factor in (("image_0", 1), ("image_1", 2)):
+        (old,), (new,) = images_in(source, group), images_in(out, group)
+        np.testing.assert_array_equal(new.data, factor * old.data)
+
+
+def every_format(folder, image):
+    """`image` is [slice, row, column]."""
+    folder.mkdir()
+    scipy.io.savemat(folder / "marge.mat", marge_variables(image))
+    save_73(folder / "v73.mat", {"img": image})
+    save_npz(folder / "a.npz", {"img": image})
+    add_images(folder / "b.mrd", [(image[None], {})])
+    save_cfl(folder / "c.cfl", image.T)
+    return sorted(path for path in folder.iterdir() if path.suffix != ".hdr")
+
+
+def test_cut_files_are_refused_in_one_line(tmp_path, capfd):
+    for path in every_format(tmp_path / "in", noise(3, 20, 24)):
+        whole = path.read_bytes()
+        for length in (0, 60, 140, len(whole) // 2, len(whole) - 9):
+            path.write_bytes(whole[:length])
+            with pytest.raises(InputError, match=path.name):
+                keras_lowdose.read(path)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_these_formats_are_written_only_from_their_own_kind(tmp_path):
+    scan = keras_lowdose.read(save_cfl(tmp_path / "in.cfl", noise(20, 24)))
+    for name in ("out.mat", "out.npz", "out.mrd"):
+        with pytest.raises(InputError, match=r"End it in \.cfl or \.nii\.gz"):
+            keras_lowdose.write(scan, tmp_path / name)
+
+
+@pytest.mark.parametrize("form", ["2-D", "3-D", "4-D", "vector"])
+def test_a_simpleitk_image_comes_back_as_one(tmp_path, form):
+    hu = noisy_pair(2, (32, 36))[0].astype(np.float32)
+    array = {"2-D": hu[0], "3-D": hu, "4-D": np.stack([hu, hu]), "vector": np.stack([hu, hu], -1)}
+    image = SimpleITK.GetImageFromArray(array[form], isVector=form == "vector")
+    rank = image.GetDimension()
+    image.SetOrigin((5, -6, 7, 0)[:rank])
+    image.SetSpacing((0.7, 0.8, 3, 2)[:rank])
+    image.SetDirection(np.diag((-1.0, 1, 1, 1)[:rank]).ravel().tolist())
+    result = keras_lowdose.denoise(image)
+    for getter in ("GetSize", "GetOrigin", "GetSpacing", "GetDirection", "GetPixelID"):
+        assert getattr(result, getter)() == getattr(image, getter)()
+    SimpleITK.WriteImage(image, tmp_path / "in.mha")
+    keras_lowdose.denoise_files(tmp_path / "in.mha", tmp_path / "out.mha")
+    expected = SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(tmp_path / "out.mha"))
+    np.testing.assert_allclose(SimpleITK.GetArrayFromImage(result), expected, atol=1e-3)
