@@ -6,6 +6,7 @@ import pydicom
 import pytest
 from builders import dicom_slice, edit, hu_of, noisy_pair, read_folder, write_series
 from pydicom import uid
+from pydicom.fileset import FileSet
 
 import keras_lowdose
 from keras_lowdose.core import limits
@@ -144,3 +145,24 @@ def test_prone_storage_gives_the_same_values(lowdose, series, tmp_path):
     lowdose("denoise", series, "a")
     lowdose("denoise", "prone", "b")
     np.testing.assert_array_equal(hu_of(tmp_path / "b")[:, ::-1, ::-1], hu_of(tmp_path / "a"))
+
+
+def test_dicomdir_stands_for_the_files_that_it_lists(lowdose, tmp_path):
+    hu, disc, export = noisy_pair(3)[0], tmp_path / "disc", FileSet()
+    study = {"StudyDate": "20200101", "StudyTime": "1200", "StudyID": "1"}
+    for path in write_series(tmp_path / "scan", hu, **study).iterdir():
+        export.add(path)
+    export.write(disc)
+    write_series(disc / "unlisted", hu)
+    (disc / "PT000000").rename(disc / "pt000000")
+    np.testing.assert_array_equal(keras_lowdose.read(disc / "DICOMDIR").values, hu)
+    assert lowdose("denoise", "disc/DICOMDIR", "disc/out").code == 0
+    assert len(list((disc / "out").glob("*.dcm"))) == 3
+    assert lowdose("denoise", "disc/DICOMDIR", "disc/pt000000", "--overwrite").refused("input")
+
+    whole = (disc / "DICOMDIR").read_bytes()
+    (disc / "DICOMDIR").write_bytes(whole[: whole.rindex(b"\xfe\xff\x00\xe0")])
+    assert lowdose("denoise", "disc/DICOMDIR", "cut").refused("cut short")
+    (disc / "DICOMDIR").write_bytes(whole)
+    next(disc.rglob("IM000001")).unlink()
+    assert lowdose("denoise", "disc/DICOMDIR", "less").refused("IM000001", "missing")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..core.staging import STAMP, claim
+from ..scans.formats.dicom.directory import is_dicomdir, listed_files
 from .cohort import CohortRun
 from .named import NamedRun
 from .report import Report
@@ -18,8 +19,12 @@ from .walk import cohort_inputs, is_cohort
 def run(task: Task, request: Request) -> Report:
     source, out = Path(request.source), Path(request.out)
     is_asked = request.mirror or request.shard is not None
+    if is_asked and is_dicomdir(source):
+        source, request = source.parent, replace(request, source=source.parent)
     as_cohort = is_asked or is_cohort(source, out, task.modality)
     inputs = [*task.inputs, *(cohort_inputs(source, out) if as_cohort else [source])]
+    if is_dicomdir(source):
+        inputs += listed_files(source)
     if request.phase:
         inputs.append(request.phase)
     with claim(inputs=inputs, overwrite=request.overwrite) as outputs:

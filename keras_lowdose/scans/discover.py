@@ -8,8 +8,9 @@ from pathlib import Path
 from ..core.errors import InputError, NothingToDoError
 from ..core.progress import Progress, silent, tracked
 from .array_series import ASSUMED_PIXEL_MM
-from .files import File, list_files
+from .files import File, list_files, on_disk
 from .formats.arrays import ArrayFile
+from .formats.dicom.directory import is_dicomdir, listed_files
 from .formats.dicom.header import Instance
 from .formats.dicom.series import DicomSeries, group_series, without_copies
 from .formats.dicom.volume import without_strays
@@ -42,13 +43,16 @@ def find_series(
     variable: str | None = None,
     progress: Progress = silent,
 ) -> Found:
-    """Every series of `modality` ("CT", "MR" or either) in a folder, a zip or one file.
+    """Every series of `modality` ("CT", "MR" or either) in a folder, zip, DICOMDIR or file.
 
     Volume files that lie among DICOM are usually its conversions and masks, so they count only
     where `mixed` is set or there is no DICOM. Arrays may hold anything, so they count only where
     there is no other scan, and as CT only by name. `variable` names the image in such a file.
     """
-    files = list_files(root)
+    if is_dicomdir(root):
+        files, root = [on_disk(path, root.parent) for path in listed_files(root)], root.parent
+    else:
+        files = list_files(root)
     found = series_among(files, root, modality, mixed=mixed, variable=variable, progress=progress)
     if not found.series:
         reasons = Counter(reason for _, reason in found.skipped).most_common(3)
