@@ -95,6 +95,12 @@ def test_private_compression_is_named_and_the_study_goes_on(lowdose, series, tmp
     assert len(list((tmp_path / "out").rglob("*.dcm"))) == 3
     assert lowdose("denoise", series / "packed", "alone").refused(named, "uncompressed")
 
+    sibling = pydicom.dcmread(series / "IM0")
+    for keyword in ("StudyInstanceUID", "SeriesInstanceUID"):
+        dataset[keyword] = sibling[keyword]
+    dataset.save_as(series / "packed", enforce_file_format=True, implicit_vr=False)
+    assert lowdose("denoise", series, "holed.nii").refused(named, "other slices")
+
 
 @pytest.mark.parametrize(("word", "named"), [("VFRAME", "VFRAME"), ("MOSAIC", "private header")])
 def test_other_tiled_images_are_refused_by_name(tmp_path, word, named):

@@ -11,7 +11,7 @@ from .array_series import ASSUMED_PIXEL_MM
 from .files import File, list_files, on_disk
 from .formats.arrays import ArrayFile
 from .formats.dicom.directory import is_dicomdir, listed_files
-from .formats.dicom.header import Instance
+from .formats.dicom.header import Instance, Undecodable
 from .formats.dicom.series import DicomSeries, group_series, without_copies
 from .formats.dicom.volume import without_strays
 from .formats.identify import format_name, identify, open_volume
@@ -74,18 +74,25 @@ def series_among(
     """`find_series` on some of the files under `root`. It may find none."""
     instances, skipped = [], []
     headers: dict[Path, File] = {}
+    holed: set[tuple[str, ...]] = set()
     for file in tracked(files, len(files), "Reading headers", progress):
         verdict = identify(file)
         if isinstance(verdict, Path):
             headers.setdefault(verdict, file)
         elif isinstance(verdict, str):
             skipped.append((file.name, verdict))
+            if isinstance(verdict, Undecodable):
+                holed.add(verdict.series_key)
         elif reason := _why_unwanted(verdict, modality, is_named=file.path == root):
             skipped.append((file.name, reason))
         else:
             instances.append(verdict)
 
-    instances, copies = without_copies(instances)
+    beside_holes = [one.frames[0].file for one in instances if one.series_key in holed]
+    skipped += [
+        (file.name, "other slices of its series cannot be decoded") for file in beside_holes
+    ]
+    instances, copies = without_copies(one for one in instances if one.series_key not in holed)
     skipped += [(file.name, "copy of another file") for file in copies]
     dicom, results = _without_results(group_series(instances, root), mixed)
     skipped += [(f.name, "denoised already") for series in results for f in series.files]

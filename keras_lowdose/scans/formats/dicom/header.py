@@ -50,6 +50,12 @@ class Instance:
     is_denoised: bool
 
 
+class Undecodable(str):
+    """A reason to skip a slice, and with it the rest of its series, which would have a hole."""
+
+    series_key: tuple[str, ...]
+
+
 def starts_like_dicom(head: bytes) -> bool:
     """The standard's prefix or, in old exports without one, a first element of group 2 or 8."""
     return head[_PREAMBLE_BYTES : _PREAMBLE_BYTES + 4] == b"DICM" or bool(_BARE_START.match(head))
@@ -100,7 +106,9 @@ def _describe(dataset: Dataset, file: File, bytes_left: int) -> Instance | str:
     if {"SCREEN SAVE", "CT_SOM5 PROT", "DOSE_INFO"} & set(image_type):
         return "screen capture"
     if encoding := unknown_encoding(dataset, has_pixel_data=bytes_left > 0):
-        return f"{encoding}, which cannot be decoded: export the series uncompressed"
+        reason = Undecodable(f"{encoding}, which cannot be decoded: export the series uncompressed")
+        reason.series_key = _series_key(dataset, file, modality)
+        return reason
 
     count = int(dataset.get("NumberOfFrames") or 1)
     _check_pixel_data(dataset, file, count, bytes_left)
