@@ -6,19 +6,21 @@ from typer import Argument, Option
 
 from .cohort import finish_cohort
 from .console import list_skipped, progress_bar, say
-from .options import Json, Mirror, Overwrite, Preview, Seed, Shard, Threads
+from .options import Json, Mirror, Overwrite, Preview, Seed, Shard, Threads, Variable
 
 
 def command(
     source: Annotated[
         Path,
         Argument(
-            metavar="IN", help="MR DICOM, a complex or magnitude volume file or .npy, or a folder."
+            metavar="IN",
+            help="MR DICOM, a volume file, a .mat, .npy, .npz, .mrd or .cfl, or a folder.",
         ),
     ],
     out: Annotated[
-        Path, Argument(metavar="OUT", help="A .nii.gz, .nii, .nrrd, .mha or .npy, or a folder.")
+        Path, Argument(metavar="OUT", help="A .nii.gz, .nrrd or .mha, a file like IN, or a folder.")
     ],
+    variable: Variable = None,
     phase: Annotated[
         Path | None, Option(metavar="P", help="The phase of a magnitude, in any usual unit.")
     ] = None,
@@ -55,6 +57,7 @@ def command(
         result = denoise_mri_files(
             source,
             out,
+            variable=variable,
             phase=phase,
             sigma=sigma,
             method=method,

@@ -45,6 +45,10 @@ Shard = Annotated[
     str | None,
     Option(metavar="K/N", help="Take the K-th of N shares of a cohort, counting from 1."),
 ]
+Variable = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The image, in a .mat, .npz or ISMRMRD file that holds several."),
+]
 Json = Annotated[Path | None, Option(metavar="F.json", help="Also save the figures.")]
 Threads = Annotated[
     int | None,

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from ..core.errors import InputError
 from .console import list_skipped, progress_bar, say
-from .options import AssumeHu, Overwrite, Threads
+from .options import AssumeHu, Overwrite, Threads, Variable
 
 
 def command(
@@ -16,6 +16,7 @@ def command(
     slices: Annotated[
         str | None, Option(metavar="A-B", help="Keep only slices A to B, counted from 1.")
     ] = None,
+    variable: Variable = None,
     overwrite: Overwrite = False,
     assume_hu: AssumeHu = False,
     threads: Threads = None,
@@ -31,6 +32,7 @@ def command(
             before,
             after,
             out,
+            variable=variable,
             slices=(int(ends[1]), int(ends[2] or ends[1])) if ends else None,
             assume_hu=assume_hu,
             overwrite=overwrite,

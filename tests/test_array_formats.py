@@ -13,7 +13,9 @@ import numpy as np
 import pytest
 import scipy.io
 import SimpleITK
-from builders import noisy_pair, run
+from builders import noisy_pair, run, snapshot, voxels_of
+from mri_builders import RAMP, TRUTH, error, smoothed, without_network
+from mri_builders import noise as scanner_noise
 
 import keras_lowdose
 from keras_lowdose import InputError
@@ -316,6 +318,90 @@ def test_these_formats_are_written_only_from_their_own_kind(tmp_path):
     for name in ("out.mat", "out.npz", "out.mrd"):
         with pytest.raises(InputError, match=r"End it in \.cfl or \.nii\.gz"):
             keras_lowdose.write(scan, tmp_path / name)
+
+
+SCAN = ((TRUTH + scanner_noise()) * np.exp(2j * RAMP)).astype(np.complex64)
+
+
+def test_every_format_is_denoised_alone_and_in_a_cohort_and_viewed(lowdose, monkeypatch, tmp_path):
+    without_network(monkeypatch)
+    sources = every_format(folder := tmp_path / "in", SCAN)
+    scipy.io.savemat(folder / "larmor.mat", {"spectrum": noise(200, 1)})
+    (folder / "flirt.mat").write_text("1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1\n")
+    before = snapshot(folder)
+    cohort = lowdose("denoise-mri", "in", "out", "--noise-map", "sigma")
+    assert cohort.code == 0 and "larmor.mat" in cohort.out and "c.hdr" not in cohort.out
+    for source in sources:
+        assert lowdose("denoise-mri", source, source.name).code == 0
+        expected = smoothed(keras_lowdose.read(source).values)
+        for result in (tmp_path / source.name, tmp_path / "out" / source.name):
+            np.testing.assert_allclose(keras_lowdose.read(result).values, expected, atol=1e-3)
+        assert voxels_of(tmp_path / f"out/{source.stem}_sigma.nii.gz").size == SCAN.size
+        assert lowdose("view", source, source.name, "--out", f"{source.stem}.html").code == 0
+    results = snapshot(tmp_path / "out")
+    assert lowdose("denoise-mri", "in", "out", "--noise-map", "sigma").code == 0
+    assert (snapshot(folder), snapshot(tmp_path / "out").keys()) == (before, results.keys())
+    assert lowdose("denoise-mri", "in/c.hdr", "in/c.cfl", "--overwrite").refused("input")
+    assert lowdose("denoise", "in/b.mrd", "ct.nii").refused("denoise-mri")
+
+
+@pytest.mark.filterwarnings("ignore:.*FLAGGED")
+def test_variable_reaches_a_scan_a_cohort_the_viewer_and_python(lowdose, monkeypatch, tmp_path):
+    without_network(monkeypatch)
+    (tmp_path / "in").mkdir()
+    scipy.io.savemat(source := tmp_path / "in/a.mat", {"t1": SCAN[:2], "t2": SCAN})
+    assert lowdose("denoise-mri", source, "a.mat").refused("'t1'", "'t2'", "--variable")
+    lowdose("denoise-mri", source, "a.mat", "--variable", "t2")
+    lowdose("denoise-mri", "in", "out", "--variable", "t2")
+    for result in (tmp_path / "a.mat", tmp_path / "out/a.mat"):
+        np.testing.assert_allclose(scipy.io.loadmat(result)["t2"], smoothed(SCAN), atol=1e-3)
+    assert lowdose("denoise-mri", "in", "out", "--variable", "t1").refused("settings")
+    assert "3 slice" in lowdose("view", source, "a.mat", "--out", "a.html", "--variable", "t2").out
+    values = keras_lowdose.denoise_mri(source, variable="t2").values
+    np.testing.assert_allclose(values, smoothed(SCAN), atol=1e-3)
+
+
+@pytest.mark.parametrize("groups", [("image_0", "image_0"), ("image_0", "image_1")])
+def test_ismrmrd_magnitude_and_phase_are_one_scan(lowdose, monkeypatch, tmp_path, groups):
+    given = without_network(monkeypatch)
+    (tmp_path / "in").mkdir()
+    repeats = (TRUTH + scanner_noise(2)) * np.exp(2j * RAMP)
+    for kind, (group, part) in enumerate(zip(groups, (np.abs, np.angle), strict=True), start=1):
+        images = [(part(one)[None].astype("f4"), {"average": n}) for n, one in enumerate(repeats)]
+        add_images(tmp_path / "in/a.h5", images, group, image_type=kind)
+
+    def joined(name):
+        held = [image for one in dict.fromkeys(groups) for image in images_in(name, one)]
+        magnitudes, phases = (
+            np.stack([image.data[0] for image in held if image.image_type == kind])
+            for kind in (1, 2)
+        )
+        return magnitudes * np.exp(1j * phases)
+
+    lowdose("denoise-mri", "in/a.h5", "a.h5")
+    lowdose("denoise-mri", "in", "out")
+    assert np.iscomplexobj(given[0][0])
+    for result in ("a.h5", "out/a.h5"):
+        np.testing.assert_allclose(joined(result), smoothed(repeats), atol=0.01)
+    lowdose("denoise-mri", "in/a.h5", "a.nii")
+    magnitude, phase = voxels_of("a.nii").T, voxels_of("a_phase.nii").T
+    np.testing.assert_allclose(magnitude * np.exp(1j * phase), smoothed(repeats), atol=0.01)
+    lowdose("denoise-mri", "in/a.h5", "mean.h5", "--average")
+    (mean,) = joined("mean.h5")
+    assert error(mean, smoothed(TRUTH * np.exp(2j * RAMP))) < 4
+
+
+@pytest.mark.parametrize(("axis", "refusal"), [(3, "coil"), (5, "echo"), (14, None)])
+def test_only_the_repeats_of_bart_are_averaged(lowdose, monkeypatch, tmp_path, axis, refusal):
+    without_network(monkeypatch)
+    repeats = (TRUTH + scanner_noise(2)).T
+    save_cfl(tmp_path / "in.cfl", repeats.reshape(*TRUTH.T.shape, *[1] * (axis - 3), 2))
+    run = lowdose("denoise-mri", "in.cfl", "out.cfl", "--average")
+    if refusal:
+        assert run.refused(refusal)
+    else:
+        mean = keras_lowdose.read(tmp_path / "out.cfl").values
+        assert error(mean.swapaxes(1, 2), smoothed(TRUTH)) < 4
 
 
 @pytest.mark.parametrize("form", ["2-D", "3-D", "4-D", "vector"])

@@ -27,6 +27,7 @@ def denoise_mri_files(
     source: StrPath,
     out: StrPath,
     *,
+    variable: str | None = None,
     phase: StrPath | None = None,
     sigma: float | None = None,
     method: str = DEFAULT_METHOD,
@@ -45,15 +46,18 @@ def denoise_mri_files(
     """`lowdose denoise-mri`. Beside a volume file `out` go its other parts, as in NAME_phase.
 
     With `mirror`, or for a folder that holds no DICOM, each scan keeps its path and its format.
-    `shard`, such as "2/8", takes one share of such a cohort.
+    `shard`, such as "2/8", takes one share of such a cohort. `variable` names the image in
+    MATLAB, .npz or ISMRMRD files that hold several.
     """
     settings = Settings(method, sigma, average, seed, blend, remove_floor=not keep_floor)
     denoiser = Run(settings, judge=True, judge_average=json_path is not None)
     work = partial(Denoising, denoiser)
-    task = Task("MR", "denoised", asdict(settings), work, Outcome, device=lambda: denoiser.device)
+    recorded = asdict(settings) | ({"variable": variable} if variable else {})
+    task = Task("MR", "denoised", recorded, work, Outcome, device=lambda: denoiser.device)
     request = Request(
         source,
         out,
+        variable=variable,
         phase=phase,
         noise_map=noise_map,
         preview=preview,

@@ -26,6 +26,7 @@ from .run import Run
 def denoise_mri(
     scan: Any,
     *,
+    variable: str | None = None,
     sigma: float | None = None,
     method: str = DEFAULT_METHOD,
     average: bool = False,
@@ -34,17 +35,18 @@ def denoise_mri(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Any:
-    """Denoise a `Scan`, a nibabel image, or a complex or magnitude array, as the same kind.
+    """Denoise a `Scan`, a nibabel or SimpleITK image, or an array, as the same kind.
 
-    A path gives a `Scan`, or an array if it is a .npy. An array has 2 to 4 axes, which are
-    told apart as in `Layout`. `average` combines the repeats, and so removes that axis. `sigma`
-    is the noise of one real channel, and `blend` the share of the denoised image. `keep_floor`
-    keeps the means, as a quantitative map needs where no header says that it is one. A warning
-    says if the check flags the result.
+    A path gives a `Scan`, or an array if it is a .npy; `variable` names the image in a file that
+    holds several. An array is complex or a magnitude, and its axes are told apart as in `Layout`.
+    `average` combines the repeats, and so removes their axes. `sigma` is the noise of one real
+    channel, and `blend` the share of the denoised image. `keep_floor` keeps the means, as a
+    quantitative map needs where no header says that it is one. A warning says if the check flags
+    the result.
     """
     run = Run(Settings(method, sigma, average, seed, blend, not keep_floor), progress)
     is_array_file = isinstance(scan, str | os.PathLike) and Path(scan).suffix.lower() == ".npy"
-    given = read_npy(Path(scan)) if is_array_file else as_scan(scan)
+    given = read_npy(Path(scan)) if is_array_file else as_scan(scan, variable)
     if isinstance(given, Scan):
         return as_given(_denoise_scan(given, run))
     return _denoise_array(given, run)

@@ -16,7 +16,7 @@ from ..core.staging import check_apart, claim
 from ..core.suffixes import check_folder_name
 from ..scans import bids, masks
 from ..scans.discover import in_hu
-from ..scans.formats.names import volume_stem
+from ..scans.formats.names import ISMRMRD_SUFFIXES, volume_stem
 from ..scans.series import Series
 from .fingerprints import dates_of, files_at, files_under, fingerprint
 from .manifest import Manifest, differences, open_manifest
@@ -161,7 +161,7 @@ class CohortRun:
         self, sources: list[Source], progress: Progress
     ) -> tuple[Work, dict[Member, list[Series]], list[tuple[str, str]]]:
         """The work, the series to write for each member that has any, and what is left out."""
-        found = [source.open(self._task.modality) for source in sources]
+        found = [source.open(self._task.modality, self._request.variable) for source in sources]
         if len(found) == 1 and masks.is_label_image(found[0].series[0]):
             raise NothingToDoError(masks.REASON)
         if self._task.modality == "CT":
@@ -169,7 +169,7 @@ class CohortRun:
         job = Job(
             [series for own in found for series in own.series],
             name=str(sources[0].member.source),
-            parts_apart=all(source.member.kind != "dicom file" for source in sources),
+            parts_apart=not any(_keeps_parts_together(source.member) for source in sources),
             wants_preview=self._picture is not None,
             wants_noise_map=self._map_word is not None,
             progress=progress,
@@ -223,6 +223,10 @@ def _way(out: Path, root: Path) -> str:
         return os.path.relpath(real_path(root), real_path(out))
     except ValueError:  # Windows has no way from one drive to another
         return str(real_path(root))
+
+
+def _keeps_parts_together(member: Member) -> bool:
+    return member.kind == "dicom file" or member.result.suffix.lower() in ISMRMRD_SUFFIXES
 
 
 def _share_of(progress: Progress, count: int, total: int) -> Progress:

@@ -35,7 +35,7 @@ class NamedRun:
         self._task, self._request, self._outputs = task, request, outputs
         self._out, self._drafts = Path(request.out), Drafts()
         self._homes: dict[Path, Path] = {}
-        found = self._find(Path(request.source), None)
+        found = self._find(Path(request.source), request.variable)
         phases = self._find(Path(request.phase)) if request.phase else Found([], [])
         self._skipped = [*found.skipped, *phases.skipped]
         job = Job(

@@ -17,10 +17,12 @@ from .report import Report
 
 @dataclass(frozen=True)
 class Request:
-    """The user's paths, and the options that do not change a result's values."""
+    """What the user named to be read and written, and how the run is to go."""
 
     source: StrPath
     out: StrPath
+    variable: str | None = None
+    """The image, in files that hold several."""
     phase: StrPath | None = None
     noise_map: StrPath | None = None
     """A file or, in a cohort, a word for the name of each."""

@@ -21,10 +21,10 @@ ScanOrArray = TypeVar("ScanOrArray", Scan, Array)
 _THINNEST_SLICE_PX = 16
 
 
-def as_scan(given: Any) -> Scan | Array:
+def as_scan(given: Any, variable: str | None = None) -> Scan | Array:
     """A path is read, and a nibabel or SimpleITK image loaded. A `Scan` or an array stays."""
     if isinstance(given, str | os.PathLike):
-        return read(given)
+        return read(given, variable=variable)
     if is_nibabel_image(given):
         return Scan.load(NibabelSeries(given))
     if hasattr(given, "GetPixelID"):

@@ -56,6 +56,7 @@ def view(
     after: Any,
     out: StrPath | None = None,
     *,
+    variable: str | None = None,
     slices: tuple[int, int] | None = None,
     spacing_mm: Sequence[float] | None = None,
     assume_hu: bool = False,
@@ -64,8 +65,9 @@ def view(
 ) -> Page:
     """`lowdose view`: compare a CT or MR scan with its result, in the page `out` or a notebook.
 
-    `before` and `after` are each a path, a `Scan`, a nibabel image or an array. `slices` is the
-    first and the last slice to keep, counted from 1. `spacing_mm` is the voxel size of arrays.
+    `before` and `after` are each a path, a `Scan`, a nibabel or SimpleITK image, or an array.
+    `variable` names the image in files that hold several. `slices` is the first and the last slice
+    to keep, counted from 1. `spacing_mm` is the voxel size of arrays.
     """
     check_slices(slices)
     if out is not None and Path(out).suffix.lower() != ".html":
@@ -73,8 +75,8 @@ def view(
     paths = [given for given in (before, after) if isinstance(given, str | os.PathLike)]
     with claim(inputs=paths, overwrite=overwrite) as outputs:
         draft = None if out is None else outputs.file(out)
-        befores = open_side(before, spacing_mm, progress, is_result=False)
-        afters = open_side(after, spacing_mm, progress, is_result=True)
+        befores = open_side(before, spacing_mm, progress, is_result=False, variable=variable)
+        afters = open_side(after, spacing_mm, progress, is_result=True, variable=variable)
         comparisons, looked_at = match(befores, afters, MAX_SERIES)
 
         def build(most_values: int, progress: Progress) -> tuple[str, list[Selection], list[str]]:

@@ -12,15 +12,10 @@ Meta = dict[str, list[str]]
 """An image's MetaAttributes."""
 
 _COUNTERS = (
-    "image_series_index",
-    "image_type",
-    "average",
-    "repetition",
-    "set",
-    "phase",
-    "contrast",
+    *("average", "repetition", "set", "phase", "contrast"),
+    *("image_series_index", "image_type"),
 )
-"""What tells volumes apart. The last changes fastest."""
+"""What tells volumes apart. The last change fastest, so the first repeat's parts lead."""
 _DIRECTIONS = {
     "ImageRowDir": "read_dir",
     "ImageColumnDir": "phase_dir",
