@@ -1,5 +1,5 @@
 # docs/containers.md says how to build and run these. The last target, light, is the default.
-ARG BASE=docker.io/library/python:3.11-slim-bookworm
+ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS environment
 # A virtual environment ignores ~/.local, which Apptainer brings in with the user's home.

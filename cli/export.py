@@ -19,6 +19,9 @@ def command(
     blend: Annotated[float, Option(help="The denoised image's share, built in.")] = DEFAULT_BLEND,
     stages: Stages = None,
     size: Annotated[str | None, Option(metavar="HxW", help="Fix height and width.")] = None,
+    layout: Annotated[
+        str, Option(metavar="nhwc|nchw", help="nchw has the channel first, as PyTorch has.")
+    ] = "nhwc",
     overwrite: Overwrite = False,
     threads: Threads = None,
 ) -> None:
@@ -36,6 +39,7 @@ def command(
             blend=blend,
             stages=stages,
             size=(int(sides[1]), int(sides[2])) if sides else None,
+            layout=layout,
             overwrite=overwrite,
             progress=progress,
         )

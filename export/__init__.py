@@ -14,6 +14,7 @@ from ..core.staging import claim
 from ..core.suffixes import check_folder_name, names_a_file
 from ..core.types import StrPath
 from ..models.folder import ModelFolder, check_stages
+from ..models.layout import Layout
 from ..training.agreement import Size
 from ..training.onnx_file import write_onnx
 from ..training.write_errors import room_explained
@@ -44,16 +45,20 @@ def export(
     blend: float = DEFAULT_BLEND,
     stages: int | None = None,
     size: Size = None,
+    layout: str = "nhwc",
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Exported:
     """Write an ONNX file, or the next version of a SavedModel under `out`, with a reference slice.
 
     `format` is "onnx" or "savedmodel", by default from whether `out` ends in .onnx. `size` is
-    (height, width). The artifact is checked against the Keras model before it is put in place.
+    (height, width). `layout` is "nhwc" for [batch, height, width, 1], or "nchw" for
+    [batch, 1, height, width]. The artifact is checked against the Keras model before it is put
+    in place.
     """
     out, folder = Path(out), ModelFolder.open(model)
     is_onnx = _is_onnx(out, format)
+    axes = Layout.named(layout)
     check_blend(blend)
     recipe = folder.card.recipe
     count = check_stages(stages, recipe.stages)
@@ -74,8 +79,8 @@ def export(
         cascade = join_stages(stages_of(load_model(folder.path))[:count], recipe, blend)
         progress("Exporting", 0.2)
         write = write_onnx if is_onnx else write_saved_model
-        error_hu = write(cascade, draft, folder.card, blend=blend, size=size)
-        write_reference(cascade, _references(draft, is_onnx), size)
+        error_hu = write(cascade, draft, folder.card, blend=blend, size=size, layout=axes)
+        write_reference(cascade, _references(draft, is_onnx), size, axes)
         progress("Exporting", 1.0)
     # Through a link, the files go beside the one that it leads to.
     home = target.resolve().with_name(target.name) if target.is_symlink() else target

@@ -7,6 +7,7 @@ import pydicom
 
 from ..core.backend import keras
 from ..core.types import Image
+from ..models.layout import Layout
 from ..scans.array_series import ArraySeries
 from ..scans.io import write_series
 from ..scans.series import Derivation, Slice
@@ -19,15 +20,15 @@ _SIZE = (192, 256)
 _INTERCEPT_HU = -1024
 
 
-def write_reference(cascade: keras.Model, paths: list[Path], size: Size) -> None:
+def write_reference(cascade: keras.Model, paths: list[Path], size: Size, layout: Layout) -> None:
     """`paths` are in the order of `REFERENCE_FILES`."""
     dicom, given, expected = paths
     low_dose_hu = sample_batch(size or _SIZE, count=1)
     with keras.device("cpu"):
         denoised_hu = cascade(low_dose_hu).numpy()
     _write_dicom(low_dose_hu[0, ..., 0], dicom)
-    np.save(given, low_dose_hu)
-    np.save(expected, denoised_hu)
+    np.save(given, layout.arrange(low_dose_hu))
+    np.save(expected, layout.arrange(denoised_hu))
 
 
 def _write_dicom(hu: Image, path: Path) -> None:

@@ -13,7 +13,8 @@ from ..core.errors import InputError
 from ..core.results import plain
 from ..core.types import Array
 from ..models.folder import CARD_FILE, INPUT_NAME, OUTPUT_NAME
-from ..training.agreement import Size, check_agreement, sample_batch
+from ..models.layout import Layout
+from ..training.agreement import Size, check_agreement, in_layout, sample_batch
 from .warmup import WARMUP_FILE, write_warmup
 
 EXTRAS_FOLDER = "assets.extra"
@@ -30,35 +31,47 @@ def next_version(out: Path) -> Path:
 
 
 def write_saved_model(
-    cascade: keras.Model, path: Path, card: Mapping[str, Any], *, blend: float, size: Size
+    cascade: keras.Model,
+    path: Path,
+    card: Mapping[str, Any],
+    *,
+    blend: float,
+    size: Size,
+    layout: Layout = Layout.NHWC,
 ) -> float:
     """Returns the largest difference from `cascade` in HU."""
     # The module tracks TensorFlow's own variables, once each. Tracking the Keras layers instead
     # stores the weights twice, under names that the C++ loader does not restore.
     module = tf.Module()
     module.weights = [variable.value for variable in cascade.weights]
-    tf.saved_model.save(module, str(path), _signatures(cascade, size))
+    tf.saved_model.save(module, str(path), _signatures(cascade, size, layout))
 
     extras = path / EXTRAS_FOLDER
     extras.mkdir()
     exported = {"units": "HU", "blend": blend, "stages": len(stages_of(cascade))}
     (extras / CARD_FILE).write_text(json.dumps(plain(card) | {"export": exported}, indent=2))
     sample = sample_batch(size or (512, 512), count=1)
-    requests = {FLOAT_SIGNATURE: {INPUT_NAME: sample}, INT16_SIGNATURE: _as_bytes(sample)}
+    requests = {
+        FLOAT_SIGNATURE: {INPUT_NAME: layout.arrange(sample)},
+        INT16_SIGNATURE: _as_bytes(sample),
+    }
     write_warmup(extras / WARMUP_FILE, requests)
 
     with tf.device("cpu"):
         loaded = tf.saved_model.load(str(path))
-        _check_int16(loaded.signatures, size)
+        _check_int16(loaded.signatures, size, layout)
         serve = loaded.signatures[FLOAT_SIGNATURE]
-        return check_agreement(cascade, lambda hu: [serve(tf.constant(hu))[OUTPUT_NAME]], size)
+        return check_agreement(
+            cascade, lambda hu: [serve(tf.constant(hu))[OUTPUT_NAME]], size, layout
+        )
 
 
-def _signatures(cascade: keras.Model, size: Size) -> dict[str, Any]:
-    height, width = size or (None, None)
+def _signatures(cascade: keras.Model, size: Size, layout: Layout) -> dict[str, Any]:
+    shape = layout.shape(None, *(size or (None, None)))
 
     def floats(low_dose_hu: Any) -> dict[str, Any]:
-        return {OUTPUT_NAME: tf.ensure_shape(cascade(low_dose_hu), (None, height, width, 1))}
+        (denoised_hu,) = in_layout(cascade, low_dose_hu, layout)
+        return {OUTPUT_NAME: tf.ensure_shape(denoised_hu, shape)}
 
     def one_slice(inputs: tuple[Any, Any]) -> Any:
         pixels, columns = inputs
@@ -77,7 +90,7 @@ def _signatures(cascade: keras.Model, size: Size) -> dict[str, Any]:
 
     return {
         FLOAT_SIGNATURE: tf.function(floats, autograph=False).get_concrete_function(
-            tf.TensorSpec((None, height, width, 1), tf.float32, INPUT_NAME)
+            tf.TensorSpec(shape, tf.float32, INPUT_NAME)
         ),
         INT16_SIGNATURE: tf.function(int16, autograph=False).get_concrete_function(
             tf.TensorSpec((None,), tf.string, BYTES_INPUT),
@@ -93,9 +106,9 @@ def _as_bytes(hu: Array) -> dict[str, Any]:
     }
 
 
-def _check_int16(signatures: Any, size: Size) -> None:
+def _check_int16(signatures: Any, size: Size, layout: Layout) -> None:
     hu = sample_batch(size)
-    expected = signatures[FLOAT_SIGNATURE](tf.constant(hu))[OUTPUT_NAME].numpy()
+    expected = signatures[FLOAT_SIGNATURE](tf.constant(layout.arrange(hu)))[OUTPUT_NAME].numpy()
     answer = b"".join(signatures[INT16_SIGNATURE](**_as_bytes(hu))[BYTES_OUTPUT].numpy())
     if np.abs(np.frombuffer(answer, "<i2") - expected.ravel()).max() > 0.55:
         raise InputError("The export's two signatures disagree, so nothing was written.")

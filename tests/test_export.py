@@ -18,6 +18,7 @@ from keras_lowdose.core.backend import tf
 from keras_lowdose.export import export
 from keras_lowdose.export.saved_model import write_saved_model
 from keras_lowdose.models.card import Card
+from keras_lowdose.models.layout import Layout
 from keras_lowdose.training import agreement
 from keras_lowdose.training.onnx_file import write_onnx
 
@@ -115,6 +116,33 @@ def test_exported_file_is_not_blended_twice(lowdose, series, tmp_path):
         keras_lowdose.denoise(noisy_pair(1, (40, 40))[0], tmp_path / "m.onnx")
     assert lowdose("export", "m.onnx").refused("--overwrite")
     assert lowdose("export", "n.onnx", "--size", "512").refused("512x512")
+
+
+def test_channel_first_export_gives_the_same_values(lowdose, exported, tmp_path):
+    root, expected = exported
+    assert lowdose("export", "m.onnx", "--layout", "nchw").code == 0
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    for value in (*session.get_inputs(), *session.get_outputs()):
+        assert value.shape == ["batch", 1, "height", "width"]
+    hu = np.load(root / "in2.npy")
+    (denoised,) = session.run(["denoised_hu"], {"low_dose_hu": hu.transpose(0, 3, 1, 2)})
+    np.testing.assert_allclose(denoised, expected[2].transpose(0, 3, 1, 2), atol=0.05)
+    ours = keras_lowdose.denoise(hu[..., 0], tmp_path / "m.onnx")
+    np.testing.assert_allclose(ours, expected[2][..., 0], atol=0.05)
+    run(sys.executable, ROOT / "docs/examples/check_onnx.py", tmp_path / "m.onnx")
+    assert lowdose("export", "n.onnx", "--layout", "chw").refused("nhwc or nchw")
+
+
+def test_channel_first_with_a_fixed_size_in_both_formats(tmp_path):
+    card = Card(name="small", recipe=keras_lowdose.load_recipe("cnn5", stages=1, width=4, depth=1))
+    cascade = keras_lowdose.build_cascade(card.recipe)
+    options = {"blend": 1, "size": (24, 40), "layout": Layout.NCHW}
+    write_onnx(cascade, tmp_path / "m.onnx", card, **options)
+    with pytest.raises(InputError, match="only 24x40"):
+        keras_lowdose.denoise(noisy_pair(1, (40, 24))[0], tmp_path / "m.onnx")
+    write_saved_model(cascade, tmp_path / "1", card, **options)
+    signature = tf.saved_model.load(str(tmp_path / "1")).signatures["serving_default"]
+    assert signature.structured_outputs["denoised_hu"].shape.as_list() == [None, 1, 24, 40]
 
 
 def test_saved_model_stores_weights_once_and_takes_int16(exported):

@@ -16,7 +16,7 @@ TOLERANCE_HU = 0.05
 
 def read_hu(path: Path) -> np.ndarray:
     dataset = pydicom.dcmread(path)
-    return apply_modality_lut(dataset.pixel_array, dataset)[None, ..., None].astype(np.float32)
+    return apply_modality_lut(dataset.pixel_array, dataset).astype(np.float32)
 
 
 def denoise(model: Path, hu: np.ndarray) -> np.ndarray:
@@ -35,7 +35,9 @@ def check(what: str, result: np.ndarray, reference: Path, hint: str) -> None:
 
 if __name__ == "__main__":
     model = Path(sys.argv[1])
-    hu = read_hu(model.with_suffix(".reference.dcm"))
     given, expected = (model.with_suffix(f".reference_{end}.npy") for end in ("input", "output"))
+    hu = read_hu(model.with_suffix(".reference.dcm"))
+    is_channel_first = np.load(given).shape[1] == 1  # an export with `--layout nchw`
+    hu = hu[None, None] if is_channel_first else hu[None, ..., None]
     check("The input", hu, given, "Apply Rescale Slope and Rescale Intercept.")
     check("The output", denoise(model, hu), expected, "Run in float32, with TF32 off.")

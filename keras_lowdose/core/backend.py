@@ -11,6 +11,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
+from .clashes import warn_of_two_cudnns
 from .errors import Unavailable
 from .threads import cpu_device, usable_cores
 
@@ -131,5 +132,6 @@ with _tensorflow_as_backend(), _without_collections(), muted_stderr():
     tf.config.list_physical_devices()
 tf.get_logger().setLevel("ERROR")
 _limit_threads()
+warn_of_two_cudnns()
 
 __all__ = ["keras", "muted_stderr", "own_keras_settings", "tensorflow_device", "tf"]

@@ -21,6 +21,7 @@ from ..models.folder import (
     parse_card,
     stage_output_name,
 )
+from ..models.layout import Layout
 from .runtime import gpu_of, has_gpu_build, open_session
 from .tiles import WHOLE_UP_TO_PX, Tiling, find_tiling
 
@@ -101,7 +102,9 @@ class OnnxNetwork(Network):
         self.card = folder.card if folder else parse_card(metadata["card"], str(self.path))
         self.name = self.card["name"]
         self.built_in_blend = float(metadata["blend"]) if "blend" in metadata else None
-        size = tuple(session.get_inputs()[0].shape[1:3])
+        is_channel_first = metadata.get("layout", "").startswith("[batch, 1,")
+        self._layout = Layout.NCHW if is_channel_first else Layout.NHWC
+        size = tuple(session.get_inputs()[0].shape[self._layout.index(axis)] for axis in "hw")
         self.size = size if isinstance(size[0], int) else None
 
         self.all_stages = int(metadata["stages"])
@@ -123,12 +126,13 @@ class OnnxNetwork(Network):
     def _run(self, hu: Image, threads: int, frugal: bool) -> Image:
         session = self._session(threads, frugal)
         try:
-            (denoised,) = session.run([self._output], {INPUT_NAME: hu[None, ..., None]})
+            batch = hu.reshape(self._layout.shape(1, *hu.shape))
+            (denoised,) = session.run([self._output], {INPUT_NAME: batch})
         except Exception as error:  # ONNX Runtime's errors derive from Exception alone
             if is_out_of_memory(error):
                 raise MemoryError(first_line(error)) from error
             raise
-        return denoised[0, ..., 0]
+        return denoised.reshape(hu.shape)
 
     def _session(self, threads: int, frugal: bool) -> Any:
         try:

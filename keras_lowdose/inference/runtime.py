@@ -5,6 +5,8 @@ from contextlib import nullcontext, redirect_stdout
 from io import StringIO
 from typing import Any
 
+from ..core.clashes import warn_of_a_lost_gpu_runtime, warn_of_two_cudnns
+
 # ONNX Runtime reads this as it loads; without it, its official builds send usage events.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
@@ -31,6 +33,10 @@ def open_session(graph: bytes, threads: int = 0, *, gpu: bool = True, frugal: bo
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     installed = onnxruntime.get_available_providers() if gpu else []
     providers = [(name, values) for name, values in _GPU_PROVIDERS.items() if name in installed]
+    if providers:
+        warn_of_two_cudnns()
+    elif gpu:
+        warn_of_a_lost_gpu_runtime()
     with redirect_stdout(StringIO()) if providers else nullcontext():  # it prints when a GPU fails
         if _CUDA in installed:
             onnxruntime.preload_dlls()  # finds the CUDA and cuDNN that pip installed

@@ -1,12 +1,14 @@
 """The check that every artifact passes before it is put in place."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ..core.backend import keras
 from ..core.errors import InputError
 from ..core.types import Array
+from ..models.layout import Layout
 from ..simulation.phantoms import random_phantom
 
 Size = tuple[int, int] | None
@@ -23,12 +25,26 @@ def sample_batch(size: Size, count: int = 2) -> Array:
     return np.rint(hu[..., None]).astype(np.float32)
 
 
-def check_agreement(cascade: keras.Model, run: Callable[[Array], list[Array]], size: Size) -> float:
+def in_layout(cascade: keras.Model, hu: Any, layout: Layout) -> list[Any]:
+    """The outputs of `cascade` for a tensor, all in `layout`."""
+    if layout == Layout.NHWC:
+        return list(keras.tree.flatten(cascade(hu)))
+    outputs = keras.tree.flatten(cascade(keras.ops.transpose(hu, layout.to_keras)))
+    return [keras.ops.transpose(output, layout.from_keras) for output in outputs]
+
+
+def check_agreement(
+    cascade: keras.Model,
+    run: Callable[[Array], list[Array]],
+    size: Size,
+    layout: Layout = Layout.NHWC,
+) -> float:
     """Compare each output of an artifact with the Keras model's, and return the largest gap."""
     batch = sample_batch(size)
     with keras.device("cpu"):  # a GPU's reduced-precision products are not a reference
         expected = keras.tree.flatten(cascade(batch))
-    gaps = [np.abs(a - b.numpy()).max() for a, b in zip(run(batch), expected, strict=True)]
+    pairs = zip(run(layout.arrange(batch)), expected, strict=True)
+    gaps = [np.abs(given - layout.arrange(wanted.numpy())).max() for given, wanted in pairs]
     error_hu = float(np.max(gaps))
     if not error_hu <= TOLERANCE_HU:
         raise InputError(

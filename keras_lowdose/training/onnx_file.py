@@ -15,7 +15,8 @@ from ..core.staging import STAMP
 from ..inference.runtime import onnxruntime, open_session
 from ..models.card import Card
 from ..models.folder import INPUT_NAME
-from .agreement import Size, check_agreement
+from ..models.layout import Layout
+from .agreement import Size, check_agreement, in_layout
 
 OPSET = 17
 IR_VERSION = 8
@@ -29,19 +30,21 @@ def write_onnx(
     *,
     blend: float | None,
     size: Size = None,
+    layout: Layout = Layout.NHWC,
 ) -> float:
     """Returns the largest difference from `cascade` in HU. A `blend` of None means unblended."""
-    model = _fold(_convert(cascade, size))
+    model = _fold(_convert(cascade, size, layout))
     for value in [*model.graph.input, *model.graph.output]:
-        shape = ["batch", *(size or ("height", "width")), 1]
+        shape = layout.shape("batch", *(size or ("height", "width")))
         value.CopyFrom(
             onnx.helper.make_tensor_value_info(value.name, onnx.TensorProto.FLOAT, shape)
         )
     model.ir_version, model.producer_name, model.producer_version = IR_VERSION, STAMP, __version__
     model.graph.name, model.graph.doc_string = "cascade", ""
+    axes = ", ".join(map(str, layout.shape("batch", "height", "width")))
     metadata = {
         "units": "HU",
-        "layout": "[batch, height, width, 1], as DICOM stores an axial slice",
+        "layout": f"[{axes}], as DICOM stores an axial slice",
         "stages": str(len(stages_of(cascade))),
         "card": json.dumps(card.to_dict()),
     }
@@ -49,18 +52,20 @@ def write_onnx(
     onnx.checker.check_model(model)
     path.write_bytes(model.SerializeToString())
     session = open_session(path.read_bytes(), gpu=False)
-    return check_agreement(cascade, lambda batch: session.run(None, {INPUT_NAME: batch}), size)
+    return check_agreement(
+        cascade, lambda batch: session.run(None, {INPUT_NAME: batch}), size, layout
+    )
 
 
-def _convert(cascade: keras.Model, size: Size) -> onnx.ModelProto:
+def _convert(cascade: keras.Model, size: Size, layout: Layout) -> onnx.ModelProto:
     import tf2onnx
 
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
 
     def run(hu: Any) -> dict[str, Any]:
-        return dict(zip(cascade.output_names, keras.tree.flatten(cascade(hu)), strict=True))
+        return dict(zip(cascade.output_names, in_layout(cascade, hu, layout), strict=True))
 
-    signature = [tf.TensorSpec((None, *(size or (None, None)), 1), tf.float32, INPUT_NAME)]
+    signature = [tf.TensorSpec(layout.shape(None, *(size or (None, None))), tf.float32, INPUT_NAME)]
     with muted_stderr():
         function = tf.function(run, autograph=False)
         model, _ = tf2onnx.convert.from_function(function, signature, opset=OPSET)

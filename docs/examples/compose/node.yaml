@@ -19,7 +19,7 @@ services:
     restart: unless-stopped
 
   orthanc:
-    image: docker.io/orthancteam/orthanc:26.7.0
+    image: orthancteam/orthanc:26.7.0
     environment:
       ORTHANC_PASSWORD: ${ORTHANC_PASSWORD:?choose a password for the user orthanc}
     ports: ["127.0.0.1:4242:4242", "127.0.0.1:8042:8042"]

@@ -12,7 +12,7 @@ services:
     volumes: ["models:/data"]
 
   serving:
-    image: docker.io/tensorflow/serving:2.19.0
+    image: tensorflow/serving:2.19.0
     depends_on:
       export:
         condition: service_completed_successfully
