@@ -1,0 +1,102 @@
+"""How often the check flags good and bad results, and what it costs.
+
+`check.py ct` takes every slice of every CT scan, and `check.py mri` every MR scan. Give an earlier
+model after `ct` to see it judged on the heads.
+"""
+
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from common import DATA, print_machine
+from scipy import ndimage
+
+import keras_lowdose as kl
+from keras_lowdose.scans.check import Check, judge, read_slice, worst_of
+from keras_lowdose.scans.discover import find_ct
+from keras_lowdose.scans.hounsfield import PADDING_BELOW_HU, as_seen, measured
+from keras_lowdose.scans.series import Series, Slice
+
+CT = (
+    *("ct/*.zip", "ct/odd/*.*", "ct/odd/*j2k", "ct/t*/*/*", "ct/*_dose/*.gz", "ct/more_anatomy/*"),
+    *("faults/ct_head_patterns/*", "faults/ct_bars/noisy*"),
+)
+HEADS = ("head_tilted", "ct_head_patterns")
+NO_MR_SCAN = ("head_mask", "phase.nii", "reference", "truth.nii")
+
+scores: dict[str, dict[str, Check]] = defaultdict(dict)
+
+
+def ct_series() -> Iterator[tuple[str, Series]]:
+    for path in (path for pattern in CT for path in sorted(DATA.glob(pattern))):
+        for number, series in enumerate(find_ct(path, assume_hu=True).series):
+            yield f"{path.relative_to(DATA)} {number or ''}".strip(), series
+
+
+def blur(piece: Slice) -> np.ndarray:
+    hu = as_seen(piece)
+    return (ndimage.gaussian_filter(hu, 1) - hu) * measured(piece)
+
+
+def ct(earlier_model: str | None = None) -> None:
+    kl.set_threads(1)
+    shipped, seconds = kl.Denoiser(), np.zeros(2)
+    for name, series in ct_series():
+        changes = {"default": shipped.change, "blur of one pixel": blur}
+        if earlier_model and any(head in name for head in HEADS):
+            changes["earlier model"] = kl.Denoiser(earlier_model).change
+        readings = defaultdict(list)
+        for piece in series.slices():
+            for kind, change in changes.items():
+                began = time.process_time()
+                removed = -change(piece)
+                between = time.process_time()
+                readings[kind].append(read_slice(piece.values, removed, PADDING_BELOW_HU))
+                if kind == "default":
+                    seconds += between - began, time.process_time() - between
+        for kind, own in readings.items():
+            scores[kind][name] = judge(own)
+        alone = worst_of(judge([reading]) for reading in readings["default"])
+        scores["default, each slice alone as in the node"][name] = alone
+    print(f"The check takes {seconds[1] / seconds[0]:.1%} of the model's time")
+
+
+def mri() -> None:
+    paths = [*DATA.glob("mri/*/*.nii*"), *DATA.glob("mri/*/*.zip"), *DATA.glob("faults/mr_*/*.gz")]
+    for path in sorted(path for path in paths if not any(n in path.name for n in NO_MR_SCAN)):
+        name = str(path.relative_to(DATA))
+        try:
+            rows = denoise_mri(path)
+        except kl.InputError as refusal:
+            print(f"Refused: {refusal}")
+            continue
+        scores["default"][name] = worst_of(row.check for row in rows)
+        if name.startswith("mri/") and "clean/" not in name:
+            sigma = float(np.sqrt(np.mean([row.sigma**2 for row in rows])))
+            rows = denoise_mri(path, sigma=3 * sigma)
+            scores["three times the sigma"][name] = worst_of(row.check for row in rows)
+
+
+def denoise_mri(path: Path, **options: float) -> list:
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder, "out" if path.suffix == ".zip" else "out.nii")
+        return kl.denoise_mri_files(path, out, **options).noise
+
+
+def main() -> None:
+    print_machine()
+    {"ct": ct, "mri": mri}[sys.argv[1]](*sys.argv[2:])
+    for kind, checks in scores.items():
+        flagged = sum(not check.passed for check in checks.values())
+        by_pixels = sum(check.score > 1 for check in checks.values())
+        print(f"\n{kind}: {flagged} of {len(checks)} flagged, {by_pixels} by their score")
+        for name, check in sorted(checks.items(), key=lambda item: item[1].score):
+            print(f"  {check.score:6.2f}  {check.finding:8} {name}, slice {check.worst_slice}")
+
+
+if __name__ == "__main__":
+    main()
