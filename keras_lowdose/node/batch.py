@@ -21,6 +21,7 @@ from ..core.threads import map_ahead
 from ..inference.denoiser import Denoiser
 from ..inference.networks import is_large
 from ..inference.series import SeriesRun
+from ..scans.check import Check, worst_of
 from ..scans.discover import find_ct
 from ..scans.formats.dicom.tags import number, text_values
 from ..scans.io import write_series
@@ -46,6 +47,7 @@ class Denoised:
     slices: int
     blend: float
     note: str
+    check: Check
 
 
 class Batch:
@@ -89,11 +91,12 @@ class Batch:
                 run = SeriesRun(scan, denoiser, blend=kept_blend, measure=bool(denoiser.noise_hu))
                 derivation = _derivation(run, denoiser, is_one_blend=kept_blend is not None)
                 write_series(self._until_stopped(run.slices()), scan, draft, derivation)
-                note = _verdict(run)
                 (result,) = draft.iterdir()
                 header = pydicom.dcmread(result, specific_tags=["SeriesInstanceUID"])
                 result.rename(folder / f"{place:05d}.dcm")
-                self.denoised[file] = Denoised(header.SeriesInstanceUID, len(scan), run.blend, note)
+                self.denoised[file] = Denoised(
+                    header.SeriesInstanceUID, len(scan), run.blend, run.outcome().note, run.check()
+                )
 
         # An object of many frames, or of a large one, fills the cores and the memory by itself.
         are_small = all(
@@ -111,6 +114,18 @@ class Batch:
         for one in self.denoised.values():
             by_series[one.series_uid].append(one)
         return "; ".join(map(_summary, by_series.values()))
+
+    def flag(self) -> str:
+        """Why the check keeps these results from the PACS, if it does."""
+        checks = {file: one.check for file, one in self.denoised.items() if not one.check.passed}
+        if not checks:
+            return ""
+        worst = worst_of(checks.values())
+        name = next(file.name for file, check in checks.items() if check is worst)
+        return (
+            f"The check flagged {len(checks):,} of {len(self.denoised):,} image(s), so none of "
+            f"them is sent. The worst is {RECEIVED}/{name}: {worst.text}"
+        )
 
     def _kept_blend(self, denoiser: Denoiser) -> float | None:
         """The blend of all images, unless each gets its own. A spool's record can hold one."""
@@ -145,11 +160,6 @@ def cause_of(error: Exception, series: Path) -> str:
     return cause.replace(f"{series}/", "")
 
 
-def _verdict(run: SeriesRun) -> str:
-    """A note on one finished result. An `InputError` from here keeps it from the PACS."""
-    return run.outcome().note
-
-
 def _derivation(run: SeriesRun, denoiser: Denoiser, is_one_blend: bool) -> Derivation:
     """Images of different blends share the label and the UID of the noise that they aim at."""
     if is_one_blend:
@@ -165,6 +175,8 @@ def _summary(results: list[Denoised]) -> str:
     notes = [one.note for one in results if one.note]
     noted = f" ({len(notes):,} with a note such as: {notes[0]})" if notes else ""
     slices = sum(one.slices for one in results)
+    if all(one.check.finding == "nothing" for one in results):
+        noted += f" ({results[0].check.text.removesuffix('.')})"
     return (
         f"{slices:,} slice(s) denoised at blend {blend}{noted} into series {results[0].series_uid}"
     )

@@ -31,6 +31,7 @@ from .room import Room, image_name
 
 FORMAT_VERSION = 1
 RECEIVED, DENOISED, ABOUT, CAUSE = "received", "denoised", "about.json", "cause.txt"
+_FLAGGED = "flagged"
 _MARKER, _MARKER_DRAFT, _LOCK, _BEGUN = "spool.json", "spool.json.draft", "lock", "begun"
 _IN_AN_EMPTY_FOLDER = {_MARKER_DRAFT, _LOCK, "lost+found", ".DS_Store"}
 _DAY_SECONDS = 86_400
@@ -123,6 +124,22 @@ class Spool:
         """Put a finished folder into the outbox. `series` is the batch that it came from."""
         durable.seal(result)
         durable.move(result, self.outbox / _new_name(_key(series.name)))
+
+    def keep_flagged(self, result: Path, series: Path, about: str) -> None:
+        """Put results beside their sources, under a name from which nothing is ever sent."""
+        if (series / _FLAGGED).exists():  # it was queued to try it again
+            self.remove(series / _FLAGGED)
+        self.write_text(series / ABOUT, about)
+        durable.seal(result)
+        durable.move(result / DENOISED, series / _FLAGGED)
+
+    def flagged_before(self, series: Path, made_by: str) -> Path | None:
+        """A batch of this series that was flagged with the same model, and is still set aside."""
+        for results in self.failed.glob(f"*-{_key(series.name)}/{_FLAGGED}"):
+            with suppress(OSError, ValueError, LookupError):
+                if json.loads(results.with_name(ABOUT).read_bytes())["made_by"] == made_by:
+                    return results.parent
+        return None
 
     def set_aside(self, series: Path, cause: str) -> Path:
         (series / _BEGUN).unlink(missing_ok=True)

@@ -114,9 +114,18 @@ class Worker:
             self._publish(batch, result, series)
 
     def _publish(self, batch: Batch, result: Path, series: Path) -> None:
-        if batch.denoised:
-            about = {"label": batch.label, "summary": batch.summary()}
-            (result / ABOUT).write_text(json.dumps(about))
-            self._spool.publish(result, series)
-            for file in batch.denoised:
-                file.unlink()
+        """A series that lacks just its flagged slices would mislead, so all of it stays back."""
+        if not batch.denoised:
+            return
+        made_by = self._denoiser.derivation.text
+        about = json.dumps({"label": batch.label, "summary": batch.summary(), "made_by": made_by})
+        flag = batch.flag()
+        if not flag and (earlier := self._spool.flagged_before(series, made_by)):
+            flag = f"The check flagged other images of this series, in {earlier}, so none is sent."
+        if flag:
+            self._spool.keep_flagged(result, series, about)
+            raise InputError(flag)
+        (result / ABOUT).write_text(about)
+        self._spool.publish(result, series)
+        for file in batch.denoised:
+            file.unlink()

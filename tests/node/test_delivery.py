@@ -286,3 +286,26 @@ def test_a_series_is_remembered_for_90_days(tmp_path, spool, pacs, days, is_kept
     with node(spool, pacs.start(), blend=0, max_thickness_mm=5):
         wait_for(lambda: is_drained(spool))
     assert record.exists() == is_kept
+
+
+def test_flagged_series_stays_back_whole_until_it_is_released(
+    pacs, spool, tmp_path, log, monkeypatch
+):
+    def erase_metal(denoiser, piece):
+        return -np.float32(2000) * (piece.values > 1800)
+
+    monkeypatch.setattr("keras_lowdose.Denoiser.change", erase_metal)
+    hu = noisy_pair(4)[0]
+    hu[1, 28:36, 12:20] += 2000
+    images = read_folder(write_series(tmp_path / "scan", hu))
+    with node(spool, pacs.start(), quiet_seconds=0.5) as port:
+        send(port, images[:3])
+        wait_for(lambda: log("The check flagged 1 of"))
+        send(port, images[3:])
+        wait_for(lambda: log("flagged other images") and is_drained(spool))
+        wait_for(lambda: len([*spool.glob("failed/*/flagged/*")]) == 4)
+        assert not pacs.stored
+        for folder in [*(spool / "failed").iterdir()]:
+            (folder / "flagged").rename(folder / "denoised")
+            folder.rename(spool / "queue" / folder.name)
+        assert len(series_uids(pacs.holding(4))) == 1
