@@ -106,6 +106,18 @@ def test_several_images_are_listed_and_one_can_be_named(tmp_path, name):
     np.testing.assert_array_equal(after["flair"], images["flair"])
 
 
+@pytest.mark.parametrize("name", ["v6.mat", "v7.mat", "v73.mat"])
+def test_an_image_inside_structs_is_found(tmp_path, name):
+    (save, load), image = STORES[name], noise(20, 24, 3)
+    recon = {"note": "kept", "img": image, "none": np.zeros((0, 0)), "voxelSize": np.arange(1.0, 4)}
+    save(source := tmp_path / name, {"scan": {"recon": recon, "te": np.ones(1)}, "last": "z"})
+    out = rewrite(source, tmp_path / f"new {name}", variable="scan.recon.img")
+    after = load(out)["scan"].flat[0]["recon"].flat[0]
+    np.testing.assert_array_equal(after["img"], 2 * image, strict=True)
+    assert after["note"].item() == "kept"
+    assert nibabel.load(rewrite(out, tmp_path / "out.nii")).header.get_zooms() == (1, 2, 3)
+
+
 def test_marge_image_is_found_among_its_raw_data_with_its_voxel_size(tmp_path):
     variables = marge_variables(image := noise(18, 18, 24))
     scipy.io.savemat(source := tmp_path / "rare.mat", variables)

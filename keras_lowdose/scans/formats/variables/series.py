@@ -54,20 +54,24 @@ class VariableFile(ArrayFile):
             if sum(side >= LEAST_SIDE_PX for side in variable.shape) >= 2
         }
         if not images:
-            advice = "Save the image as a variable of its own"
-            advice += f", outside the struct {store.structs[0]!r}" if store.structs else ""
             raise NothingToDoError(
                 f"{self.path} holds no array of {LEAST_SIDE_PX} x {LEAST_SIDE_PX} numbers or more. "
-                f"{advice}.",
+                "Save the image as a variable, outside any cell or object.",
                 "no image among its variables",
             )
         likely = [name for name in images if not _NO_IMAGE.search(name)]
+        likely = [name for name in likely if "." not in name] or likely  # structs come second
         if marge.is_marge(store) and marge.IMAGE in store.variables:  # beside it lie raw data
             likely = [marge.IMAGE] if marge.IMAGE in images else []
         return choose(self.path, images, likely, self._asked)
 
     def _stated_voxel_mm(self, axes: int) -> Array | None:
-        for name in filter(_VOXEL_SIZE.fullmatch, self._store.variables):
+        """From a variable beside the image."""
+        struct = self.variable.rpartition(".")[0]
+        for name in self._store.variables:
+            holder, _, own = name.rpartition(".")
+            if holder != struct or not _VOXEL_SIZE.fullmatch(own):
+                continue
             sizes_mm = self._store.numbers(name)
             if min(axes, 3) <= len(sizes_mm) <= 3:
                 return np.append(sizes_mm, 1)[:3]

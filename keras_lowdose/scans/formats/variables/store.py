@@ -24,8 +24,7 @@ class Store(ABC):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.variables: dict[str, Variable] = {}
-        """The arrays of numbers. Text, masks, structs and objects are only ever copied."""
-        self.structs: list[str] = []
+        """The arrays of numbers, a struct's as NAME.FIELD. All else is only ever copied."""
         self._list()
 
     def numbers(self, name: str) -> Array:
