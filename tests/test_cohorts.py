@@ -229,7 +229,8 @@ def test_bids_dataset_becomes_a_derivative_dataset(tmp_path):
     ]
     assert names_in(out) == {
         *(f"{anat}{stem}{end}" for stem in stems for end in (".nii.gz", ".json")),
-        *(f"sub-01/dwi/sub-01_desc-denoised_dwi{end}" for end in (".nii", ".json", ".bval")),
+        *(f"sub-01/dwi/sub-01_desc-denoised_dwi{end}" for end in (".nii", ".json")),
+        "sub-01/dwi/sub-01_dwi.bval",
         *("dataset_description.json", ".bidsignore"),
     }
     assert [len(job.series) for job in jobs] == [1, 2, 1]

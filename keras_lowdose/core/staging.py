@@ -4,6 +4,7 @@ With `overwrite`, a file that the user named is replaced whatever it holds, unle
 A folder is replaced only if it is one earlier result, unchanged.
 """
 
+import filecmp
 import os
 import shutil
 import stat
@@ -209,13 +210,18 @@ def _set_aside(claim: _Claim, draft: Path) -> None:
     home.rename(aside)
     before = claim.found.get(draft.name, {})
     for place, state in listing(aside).items():
-        if before.get(place) != state:
+        if before.get(place) != state and not _are_equal_files(aside, draft):
             raise InputError(
                 f"{home / place} was added or changed during the run, so nothing is replaced. "
                 "Move it, or write elsewhere."
             )
     if draft.exists() and aside.is_dir() == draft.is_dir():
         _copy_access(aside, draft)
+
+
+def _are_equal_files(first: Path, second: Path) -> bool:
+    """As when two shards bring the one sidecar that their scans share."""
+    return first.is_file() and second.is_file() and filecmp.cmp(first, second, shallow=False)
 
 
 def _copy_access(earlier: Path, new: Path) -> None:

@@ -4,7 +4,7 @@ import errno
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from .. import __version__
@@ -18,14 +18,15 @@ from ..scans import bids, masks
 from ..scans.discover import in_hu
 from ..scans.formats.names import ISMRMRD_SUFFIXES, volume_stem
 from ..scans.series import Series
-from .fingerprints import dates_of, files_at, files_under, fingerprint
+from .derivative import complete_dataset
+from .fingerprints import Fingerprint, dates_of, files_at, files_under, fingerprint
 from .manifest import Manifest, differences, open_manifest
 from .members import Item, Member, name_of
 from .placing import Placing, claim_places
 from .records import Record
 from .report import Cohort, CohortScan, is_flagged, worst_check
 from .shards import Shard
-from .sidecars import describe_dataset
+from .sidecars import sidecar_contents
 from .sources import Source, some_reasons
 from .task import Job, Request, Task, Work
 from .walk import cohort_inputs, take_inventory
@@ -68,7 +69,7 @@ class CohortRun:
                 else:
                     scans.append(_reported(record, is_new))
             if any(bids.name_of(self._root / scan.source) for scan in scans if scan.result):
-                describe_dataset(self._out, task.label)
+                complete_dataset(self._out, self._root, task.label, self._map_word)
         others_have_scans = len(items) < len(inventory.items)
         if not (scans or others_have_scans):
             reasons = some_reasons(skipped) or "no files"
@@ -118,33 +119,36 @@ class CohortRun:
             read=read,
             written=earlier.written,
         )
-        # A scan's own earlier result needs no `overwrite`. Another tree may use the same name.
-        is_same_scan = record.tree == earlier.tree or has_same_content
-        is_update = is_same_scan and bool(written.files) and written.is_left_of(earlier.written)
+        is_same_scan = record.tree == earlier.tree or has_same_content  # not only the same name
         try:
-            done = self._make(sources, record, self._request.overwrite or is_update, progress)
+            done = self._make(sources, record, written if is_same_scan else None, progress)
         except NothingToDoError as nothing:
             done = record.changed(status="skipped", error=nothing.reason)
         return self._manifest.add(done), True
 
     def _make(
-        self, sources: list[Source], record: Record, overwrite: bool, progress: Progress
+        self, sources: list[Source], record: Record, there: Fingerprint | None, progress: Progress
     ) -> Record:
+        """`there` is what now lies under the names of this scan's earlier result."""
         work, to_write, skipped = self._plan(sources, progress)
         sources = [source for source in sources if source.member in to_write]
         for home in {self._out / source.member.home for source in sources}:
             if not real_path(home).is_relative_to(real_path(self._out)):  # a link leads out of OUT
                 check_apart(home, cohort_inputs(self._root, self._out))
-        with claim(inputs=[], overwrite=overwrite) as outputs:
-            placings = claim_places(sources, outputs, self._out, record.written.files)
+        sidecars, in_place = self._sidecars(sources)
+        earlier = record.written.without(in_place)
+        # A scan's own earlier result needs no `overwrite`, if it is unchanged.
+        is_update = bool(there and there.files and there.without(in_place).is_left_of(earlier))
+        with claim(inputs=[], overwrite=self._request.overwrite or is_update) as outputs:
+            placings = claim_places(sources, sidecars, outputs, self._out, earlier.files)
             drafts = Drafts()
             for placing in placings:
                 self._add_drafts(drafts, placing, work, to_write[placing.source.member])
             skipped += write_drafts(work, drafts, self._picture)
-            finished: dict[str, Path] = {}
+            files = dict(files_under(self._out, in_place))
             for placing in placings:
-                finished |= placing.finish(self._task.label)
-            coming = fingerprint({name: files_at(draft) for name, draft in finished.items()})
+                files |= {name: files_at(draft) for name, draft in placing.finish().items()}
+            coming = fingerprint(files)
             # Noted first: after a kill from here on, the next run knows these files as its own.
             self._manifest.add(record.changed(coming=coming.files))
         rows = work.rows()
@@ -156,6 +160,19 @@ class CohortRun:
         return record.changed(
             status="done", result=result, noise=plain(rows), skipped=skipped, written=coming
         )
+
+    def _sidecars(self, sources: list[Source]) -> tuple[dict[PurePosixPath, bytes], list[str]]:
+        """Those to write, and those that are right already: scans may share one, as echoes do."""
+        contents: dict[PurePosixPath, bytes] = {}
+        for source in sources:
+            contents |= sidecar_contents(source, self._task.label)
+        in_place = [
+            place
+            for place, content in contents.items()
+            if (self._out / place).is_file() and (self._out / place).read_bytes() == content
+        ]
+        to_write = {place: content for place, content in contents.items() if place not in in_place}
+        return to_write, list(map(str, in_place))
 
     def _plan(
         self, sources: list[Source], progress: Progress

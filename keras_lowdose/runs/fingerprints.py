@@ -33,8 +33,11 @@ class Fingerprint(BaseModel):
         counts = {name: count for name, count in self.counts.items() if name in names}
         return Fingerprint(files=files, counts=counts)
 
+    def without(self, names: Iterable[str]) -> "Fingerprint":
+        return self.only(self.files.keys() - names)
+
     def __or__(self, later: "Fingerprint") -> "Fingerprint":
-        kept = self.only(self.files.keys() - later.files.keys())
+        kept = self.without(later.files)
         return Fingerprint(files=kept.files | later.files, counts=kept.counts | later.counts)
 
 

@@ -52,19 +52,25 @@ class Manifest:
 
     def check(self, inventory: Inventory, settings: dict[str, Any], overwrite: bool) -> None:
         """One tree holds results of one kind, so a difference is refused before any work."""
-        for journal in self.others_at_work:
-            if not (self._shard.count > 1 and journal.name.endswith(f"-of-{self._shard.count}")):
-                raise InputError(
-                    f"Another run is writing {self._out}. Wait for it to end, or write elsewhere."
-                )
-        earlier = [self.settings] if self.others_at_work and self.settings else []
-        if not overwrite and (self.settings is None or differences(self.settings, settings)):
-            planned = set(map(name_of, inventory.items))
-            earlier += [
-                record.settings
-                for record in self.records.values()
-                if (self.settings or record.source in planned) and self._has_results(record)
-            ]
+        is_shard, ending = self._shard.count > 1, f"-of-{self._shard.count}"
+        if not all(is_shard and other.name.endswith(ending) for other in self.others_at_work):
+            raise InputError(
+                f"Another run is writing {self._out}. Wait for it to end, or write elsewhere."
+            )
+        was = differences(self.settings, settings) if self.settings else None
+        if was and self.others_at_work:
+            raise InputError(
+                f"A shard with other settings ({cell(was)}) is writing {self._out}. Give all the "
+                "same options."
+            )
+        if overwrite or (self.settings and not was):
+            return
+        planned = set(map(name_of, inventory.items))
+        earlier = [
+            record.settings
+            for record in self.records.values()
+            if (self.settings or record.source in planned) and self._has_results(record)
+        ]
         if was := next(filter(None, (differences(one, settings) for one in earlier)), None):
             raise InputError(
                 f"{self._out} holds results that were made with other settings ({cell(was)}). "

@@ -1,15 +1,13 @@
 """Where a member's result is drafted, and which names under OUT it takes."""
 
-import filecmp
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from ..core.digests import note_digests
 from ..core.staging import Outputs
 from ..scans import bids
 from ..scans.formats.names import can_hold_a_map, companions, with_word
-from .sidecars import write_sidecars
 from .sources import Source
 
 _DICOM_RESULT = re.compile(r"\d{5}\.dcm|\d{3}_series.*")
@@ -21,6 +19,7 @@ class Placing:
 
     source: Source
     holder: Path
+    sidecars: dict[str, bytes]
 
     @property
     def draft(self) -> Path:
@@ -32,15 +31,12 @@ class Placing:
 
     def beside(self, word: str) -> Path:
         """A draft for one more volume file, such as a noise map."""
-        name = bids.name_of(self.source.path)
-        path = (
-            self.draft.with_name(bids.derived_name(name, word))
-            if name
-            else with_word(self.draft, word)
-        )
+        path = with_word(self.draft, word)
+        if name := bids.name_of(self.source.path):
+            path = self.draft.with_name(bids.derived_name(name, word))
         return path if can_hold_a_map(path.name) else path.with_suffix(".nii.gz")
 
-    def finish(self, label: str) -> dict[str, Path]:
+    def finish(self) -> dict[str, Path]:
         """Give the drafts their names. Returns each one by its coming place under OUT."""
         member = self.source.member
         if member.kind == "dicom among scans":
@@ -49,7 +45,8 @@ class Placing:
             self.draft.rmdir()
         else:
             self.draft.rename(self.holder / member.result.name)
-        write_sidecars(self.source.sidecars, self.source.path, self.holder, label)
+        for name, content in self.sidecars.items():
+            (self.holder / name).write_bytes(content)
         drafts = sorted(self.holder.glob("[!.]*"))
         for folder in filter(Path.is_dir, drafts):
             note_digests(folder)
@@ -57,24 +54,28 @@ class Placing:
 
 
 def claim_places(
-    sources: list[Source], outputs: Outputs, out: Path, earlier: dict[str, str]
+    sources: list[Source],
+    sidecars: dict[PurePosixPath, bytes],
+    outputs: Outputs,
+    out: Path,
+    earlier: dict[str, str],
 ) -> list[Placing]:
     """`earlier` has the digest of each file or folder that an earlier run wrote for the scan.
 
     Those that the new result has no use for are claimed too, and so go.
     """
-    sources = [_without_shared_sidecars(source, out, earlier) for source in sources]
-    names = [_names_of(source, out) for source in sources]
     homes = [source.member.home for source in sources]
+    names = [_names_of(source, out) for source in sources]
     taken = {home / name for home, own in zip(homes, names, strict=True) for name in own}
-    for place in map(PurePosixPath, earlier):
-        if place not in taken and place.parent in homes and place.name not in ("", ".."):
+    for place in {*sidecars, *map(PurePosixPath, earlier)} - taken:
+        if place.parent in homes and place.name not in ("", ".."):
             names[homes.index(place.parent)].append(place.name)
     known = {out / place: digest for place, digest in earlier.items()}
-    return [
-        Placing(source, outputs.among(out / source.member.home, own, known))
-        for source, own in zip(sources, names, strict=True)
-    ]
+    placings = []
+    for source, home, own in zip(sources, homes, names, strict=True):
+        contents = {name: sidecars[home / name] for name in own if home / name in sidecars}
+        placings.append(Placing(source, outputs.among(out / home, own, known), contents))
+    return placings
 
 
 def _names_of(source: Source, out: Path) -> list[str]:
@@ -83,16 +84,4 @@ def _names_of(source: Source, out: Path) -> list[str]:
         there = sorted(path.name for path in home.glob("*") if _DICOM_RESULT.fullmatch(path.name))
         return ["00001.dcm", *(name for name in there if not (source.path / name).is_dir())]
     voxels = companions(out / member.result) if member.kind == "volume" else []
-    return [member.result.name, *(file.name for file in voxels), *source.sidecars]
-
-
-def _without_shared_sidecars(source: Source, out: Path, earlier: dict[str, str]) -> Source:
-    """x.nii and x.nrrd have one x.json, which goes along with the first."""
-
-    def is_there(name: str, original: Path) -> bool:
-        place = source.member.home / name
-        is_anothers = str(place) not in earlier and (out / place).is_file()
-        return is_anothers and filecmp.cmp(out / place, original, shallow=False)
-
-    own = source.sidecars.items()
-    return replace(source, sidecars={n: f for n, f in own if not (f and is_there(n, f[-1]))})
+    return [member.result.name, *(file.name for file in voxels)]

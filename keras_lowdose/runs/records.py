@@ -47,8 +47,8 @@ class Record(BaseModel):
             return self
         there = fingerprint(files_under(out, [*self.coming, *blank]))
         placed = [name for name, digest in there.files.items() if self.coming.get(name) == digest]
-        kept = self.written.only(self.written.files.keys() - blank)
-        return self.changed(written=kept | there.only([*placed, *blank]), coming={})
+        written = self.written.without(blank) | there.only([*placed, *blank])
+        return self.changed(written=written, coming={})
 
 
 def hand_over(records: dict[str, Record], items: list[Item]) -> None:
@@ -90,7 +90,7 @@ def _move(records: dict[str, Record], names: list[str], giver: str, taker: str) 
         return
     old = records[giver]
     new = records.get(taker) or Record(source=taker)
-    records[giver] = old.changed(written=old.written.only(old.written.files.keys() - names))
+    records[giver] = old.changed(written=old.written.without(names))
     written = new.written | old.written.only(names)
     records[taker] = new.changed(
         status="unfinished", written=written, tree=old.tree, settings=old.settings

@@ -1,34 +1,42 @@
 """The sidecars that go along to a result."""
 
 import json
-import os
-import shutil
-from pathlib import Path
+from pathlib import PurePosixPath
+from typing import Any
 
-from ..core.locks import locked
 from ..scans import bids
-from ..scans.sidecars import Sidecars, merged_fields
-from .manifest import MANIFEST_FILE
+from ..scans.sidecars import merged_fields
+from .sources import Source
 
 
-def write_sidecars(sidecars: Sidecars, source: Path, folder: Path, label: str) -> None:
-    """Copy them. In BIDS, what a scan inherits is gathered, with the fields of a derivative."""
-    for name, files in sidecars.items():
-        if name.endswith(".json") and bids.name_of(source):
-            fields = {"SkullStripped": False} | merged_fields(files)
-            earlier = fields.get("Description", "")
-            fields["Description"] = f"{earlier} {label.capitalize()} by keras-lowdose.".strip()
-            fields.pop("IntendedFor", None)  # it names files of the source's dataset
-            (folder / name).write_text(json.dumps(fields, indent=2) + "\n")
+def sidecar_contents(source: Source, label: str) -> dict[PurePosixPath, bytes]:
+    """By their places under OUT. They are copies, but in BIDS what is inherited is gathered."""
+    name, contents = bids.name_of(source.path), {}
+    for result, files in source.sidecars.items():
+        if name and result.endswith(".json"):
+            fields = merged_fields(files)
+            if result.endswith(f"_{name.suffix}.json"):
+                fields = _of_derivative(fields, label)
+            contents[source.member.home / result] = (json.dumps(fields, indent=2) + "\n").encode()
         else:
-            shutil.copyfile(files[-1], folder / name)
+            contents[source.member.home / result] = files[-1].read_bytes()
+    return contents
 
 
-def describe_dataset(out: Path, label: str) -> None:
-    """Users add to these files, so they are written only once."""
-    texts = {bids.DESCRIPTION_FILE: bids.description(label), ".bidsignore": f"{MANIFEST_FILE}\n"}
-    for name, text in texts.items():
-        if not os.path.lexists(out / name):
-            with locked(out / name, wait_s=60) as holder:  # another shard may be as far
-                (holder / name).write_text(text)
-                (holder / name).replace(out / name)
+def _of_derivative(fields: dict[str, Any], label: str) -> dict[str, Any]:
+    description = f"{fields.get('Description', '')} {label.capitalize()} by keras-lowdose."
+    fields = {"SkullStripped": False} | fields | {"Description": description.strip()}
+    given = fields.pop("IntendedFor", [])
+    targets = [_result_of(path, label) for path in (given if isinstance(given, list) else [given])]
+    if targets := [target for target in targets if target]:
+        fields["IntendedFor"] = targets if isinstance(given, list) else targets[0]
+    return fields
+
+
+def _result_of(path: object, label: str) -> str | None:
+    """A scan's path or BIDS URI as that of its result, if it has one in this dataset."""
+    folder, slash, file = str(path).rpartition("/")
+    name, is_elsewhere = bids.Name.parse(file), ":" in folder.removeprefix("bids::")
+    if name is None or is_elsewhere or bids.reason_to_skip(name, "MR"):
+        return None
+    return folder + slash + bids.derived_name(name, label)

@@ -1,26 +1,47 @@
-"""What BIDS 1.10 says of names, of inherited metadata and of derivative datasets."""
+"""What the BIDS schema says of names and of inherited metadata."""
 
-import json
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path, PurePath
-
-from .. import __version__
+from typing import Any
 
 DESCRIPTION_FILE = "dataset_description.json"
-_SET_APART = {"code", "derivatives", "sourcedata", "stimuli"}
 _NAME = re.compile(r"((?:[a-z]+-[a-zA-Z0-9+]+_)*)([a-zA-Z0-9]+)(\..*)?")
 _OUR_DESCRIPTION = re.compile(r"_desc-(?:denoised|simulated|Denoised|Simulated)+(?=_)")
 _OUR_ADDITION = re.compile(r"(_desc-[a-zA-Z0-9+]+?)(?:Denoised|Simulated)+(?=_)")
 
-_MR_IMAGE = re.compile(
-    "T1w|T2w|PDw|T2starw|FLAIR|inplaneT[12]|PDT2|angio|T2star|FLASH|PD|UNIT1|MEGRE|MESE|VFA|IRT1"
-    "|MP2RAGE|MPM|MTS|MTR|bold|cbv|sbref|dwi|magnitude[12]?|epi|m0scan|asl"
-    "|TB1(DAM|EPI|AFI|TFL|RFM|SRGE)|RB1COR"
-)
-_MR_MAP = re.compile(r"\w+map|MTsat|T1rho|ADC|expADC|FA|trace")
-_MR_OTHER = re.compile("phasediff|phase[12]?|fieldmap|colFA|noRF")
-"""Phase on its own, colours, and noise with no signal."""
+_NO_IMAGE_TO_DENOISE = re.compile("phasediff|phase[12]?|fieldmap|colFA|noRF")
+"""MR suffixes for phase on its own, colours, and noise with no signal."""
+
+
+@cache
+def schema() -> Any:
+    from bidsschematools.schema import load_schema
+
+    return load_schema()
+
+
+@cache
+def _raw_rules() -> list[Any]:
+    return [rule for group in schema().rules.files.raw.values() for rule in group.values()]
+
+
+@cache
+def _modality_of(suffix: str) -> str:
+    """Such as "mri", "mrs" or "pet" for a volume file's suffix; empty for one that BIDS lacks."""
+    rules = [rule for rule in _raw_rules() if suffix in rule.suffixes and ".nii" in rule.extensions]
+    datatypes = {datatype for rule in rules for datatype in rule.datatypes}
+    modalities = schema().rules.modalities.items()
+    return next((name for name, own in modalities if datatypes & set(own.datatypes)), "")
+
+
+@cache
+def _entities_of(suffix: str) -> set[str]:
+    """Those that a raw file with this suffix may have beside an MR image."""
+    mr_datatypes = set(schema().rules.modalities.mri.datatypes)
+    rules = [r for r in _raw_rules() if suffix in r.suffixes and mr_datatypes & set(r.datatypes)]
+    return {schema().objects.entities[entity].name for rule in rules for entity in rule.entities}
 
 
 @dataclass(frozen=True)
@@ -41,10 +62,6 @@ class Name:
         pairs = "".join(f"{key}-{value}_" for key, value in self.entities.items())
         return f"{pairs}{self.suffix}{self.extension}"
 
-    @property
-    def is_mr(self) -> bool:
-        return any(kind.fullmatch(self.suffix) for kind in (_MR_IMAGE, _MR_MAP, _MR_OTHER))
-
 
 def dataset_of(path: Path) -> Path | None:
     """The top of the dataset that a file lies in, which is the folder above its subject's."""
@@ -53,18 +70,19 @@ def dataset_of(path: Path) -> Path | None:
 
 
 def name_of(path: Path) -> Name | None:
-    """A BIDS name has a subject, and either a suffix that BIDS has for MR or a dataset."""
+    """A BIDS name has a subject, and either a suffix that BIDS has for images or a dataset."""
     name = Name.parse(path.name)
-    is_bids = name and "sub" in name.entities and (name.is_mr or dataset_of(path))
+    is_bids = name and "sub" in name.entities and (_modality_of(name.suffix) or dataset_of(path))
     return name if is_bids else None
 
 
 def reason_to_skip(name: Name, modality: str) -> str | None:
-    if _MR_OTHER.fullmatch(name.suffix):
+    own = _modality_of(name.suffix)
+    if own not in ("mri", ""):
+        return schema().objects.modalities[own].display_name
+    if _NO_IMAGE_TO_DENOISE.fullmatch(name.suffix):
         return f"BIDS {name.suffix}: nothing to denoise"
-    if name.suffix == "pet":
-        return "PET image"
-    return None if modality == "MR" or not name.is_mr else "MR image: use `denoise_mri_files()`"
+    return "MR image: use `denoise_mri_files()`" if own and modality != "MR" else None
 
 
 def derived_name(name: Name, label: str) -> str:
@@ -75,6 +93,18 @@ def derived_name(name: Name, label: str) -> str:
     return str(Name(entities, name.suffix, name.extension))
 
 
+def table_name(table: Name, result: Name) -> str:
+    """The name of a table's copy beside a result, to which it applies by inheritance.
+
+    A raw table may have no `desc`, and events no `echo`. A derivative's own table has the
+    result's name, since another may lie beside it.
+    """
+    allowed, entities = _entities_of(table.suffix), result.entities
+    if table.entities.keys() <= allowed:
+        entities = {key: value for key, value in entities.items() if key in allowed}
+    return str(Name(entities, table.suffix, table.extension))
+
+
 def source_name(name: str) -> str:
     """A result's name without what `derived_name` added to it, with or without its extension."""
     return _OUR_ADDITION.sub(r"\1", _OUR_DESCRIPTION.sub("", name))
@@ -82,10 +112,13 @@ def source_name(name: str) -> str:
 
 def is_set_apart(root: Path, relative: PurePath) -> bool:
     """Whether a path lies in a folder of a dataset that holds none of its scans."""
-    return any(
-        folder.name in _SET_APART and (root / folder.parent / DESCRIPTION_FILE).exists()
+    in_dataset = [
+        folder.name
         for folder in (relative, *relative.parents)
-    )
+        if (root / folder.parent / DESCRIPTION_FILE).exists()
+    ]
+    folders = schema().rules.directories.raw.values() if in_dataset else []
+    return any(folder.get("opaque") and folder.name in in_dataset for folder in folders)
 
 
 def inherited(path: Path, name: Name, suffix: str, extension: str) -> list[Path]:
@@ -102,14 +135,3 @@ def inherited(path: Path, name: Name, suffix: str, extension: str) -> list[Path]
         }
         applicable += sorted(fitting, key=lambda file: (fitting[file], file))
     return applicable
-
-
-def description(label: str) -> str:
-    """The text of a derivative dataset's dataset_description.json."""
-    fields = {
-        "Name": f"Scans {label} by keras-lowdose",
-        "BIDSVersion": "1.10.0",
-        "DatasetType": "derivative",
-        "GeneratedBy": [{"Name": "keras-lowdose", "Version": __version__}],
-    }
-    return json.dumps(fields, indent=2) + "\n"

@@ -9,6 +9,9 @@ from . import bids
 from .formats.names import volume_stem
 
 _EXTENSIONS = (".json", ".bval", ".bvec")
+_EVENTS = [("events", ".tsv"), ("events", ".json")]
+_TABLES = {"bold": _EVENTS, "cbv": _EVENTS, "asl": [("aslcontext", ".tsv")]}
+"""In BIDS, what else belongs to a scan, by its suffix."""
 
 Sidecars = dict[str, list[Path]]
 """For each sidecar of a result, by name, the files that it comes from, the most general first."""
@@ -20,18 +23,25 @@ def sidecars_of(source: Path, result_name: str) -> Sidecars:
         own = volume_stem(source.name)
         beside = {stem + end: source.with_name(own + end) for end in _EXTENSIONS}
         return {result: [file] for result, file in beside.items() if file.is_file()}
-    found = {stem + end: bids.inherited(source, name, name.suffix, end) for end in _EXTENSIONS}
-    for table in {"bold": ["events"], "asl": ["aslcontext"]}.get(name.suffix, []):
-        result = f"{stem.removesuffix(name.suffix)}{table}.tsv"
-        found[result] = bids.inherited(source, name, table, ".tsv")
-    return {result: files for result, files in found.items() if files or result.endswith(".json")}
+    found = {f"{stem}.json": bids.inherited(source, name, name.suffix, ".json")}
+    tables = [(name.suffix, ".bval"), (name.suffix, ".bvec"), *_TABLES.get(name.suffix, [])]
+    for suffix, extension in tables:
+        files = bids.inherited(source, name, suffix, extension)
+        if files and (table := bids.Name.parse(files[-1].name)):
+            found[bids.table_name(table, bids.Name.parse(result_name) or name)] = files
+    return found
+
+
+def own_fields(sidecars: Sidecars) -> dict[str, Any]:
+    """Those of the scan's JSON sidecar, which comes first."""
+    files = next((files for name, files in sidecars.items() if name.endswith(".json")), [])
+    return merged_fields(files)
 
 
 def modality_of(sidecars: Sidecars) -> str:
     """As dcm2niix records it. A sidecar that cannot be read says nothing."""
-    files = [file for files in sidecars.values() for file in files if file.suffix == ".json"]
     try:
-        return str(merged_fields(files).get("Modality", ""))
+        return str(own_fields(sidecars).get("Modality", ""))
     except InputError:
         return ""
 

@@ -12,7 +12,7 @@ from ...core.errors import InputError
 from ..formats.names import volume_stem
 from ..formats.volume_file import VolumeFile
 from ..labels import Label
-from ..sidecars import merged_fields, sidecars_of
+from ..sidecars import own_fields, sidecars_of
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def labels_of(series: VolumeFile) -> list[Label]:
     found = sidecars_of(series.path, series.path.name)
     files = {Path(name).suffix: paths for name, paths in found.items() if paths}
     try:
-        fields = merged_fields(files.get(".json", []))
+        fields = own_fields(found)
     except InputError as error:
         log.warning("A sidecar is not used: %s", error)
         fields = {}
