@@ -32,6 +32,10 @@ def command(
         list[str] | None,
         Option(metavar="TEXT", help="Hold out the patient whose path has this in it. May repeat."),
     ] = None,
+    patients: Annotated[
+        Path | None,
+        Option(metavar="F.csv", help="Whose each scan is: a path and a patient on each line."),
+    ] = None,
     seed: Seed = 0,
     notes: Annotated[Path | None, Option(help="A TOML file of texts for the card.")] = None,
     record_paths: Annotated[
@@ -56,6 +60,7 @@ def command(
             init=init,
             resume=resume,
             validate=validate or (),
+            patients=patients,
             seed=seed,
             notes=notes,
             record_paths=record_paths,

@@ -1,9 +1,9 @@
 """Match low-dose scans to their full-dose twins, slice by slice."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from os import PathLike
 from pathlib import Path
 
@@ -14,9 +14,9 @@ from ..core.errors import InputError
 from ..core.progress import Progress, silent
 from ..core.types import Array, StrPath
 from .array_series import ArraySeries
-from .bids import source_name
 from .hounsfield import AIR_HU, measured
 from .in_memory import as_scan, ct_slices
+from .matching import geometry_difference, is_at_same_path, sure_matches
 from .series import Scan, Series, Slice
 from .trees import find_ct_tree
 
@@ -102,39 +102,33 @@ def find_results(
 ) -> list[Series]:
     """What a tool made of each pair's low-dose scan. Its pixels may differ in any way.
 
-    One source for each pair goes by order. In a tree, a result lies at its scan's path or, since
-    tools rename files, is the only one at its scan's position in the patient.
+    One source for each pair, or for each tree of pairs, goes by order.
     """
     opened = [
         _open(source, f"The array of {name}", assume_hu, progress) for source in as_list(sources)
     ]
-    unused = [series for found in opened for series in found]
-    by_order = len(opened) == len(unused) == len(pairs)
+    scans = [pair.low or pair.full for pair in pairs]
+    trees = [list(own) for _, own in groupby(scans, lambda scan: scan.root)]
+    everything = [series for found in opened for series in found]
+    if len(opened) == len(everything) == len(scans):
+        trees = [[scan] for scan in scans]
+    elif len(opened) != len(trees):
+        trees, opened = [scans], [everything]
     results = []
-    for pair in pairs:
-        scan = pair.low or pair.full
-        matches = unused if by_order else [s for s in unused if _place(s) == _place(scan)]
-        if not matches and sum(not _difference(other.full, scan) for other in pairs) == 1:
-            matches = [series for series in unused if not _difference(series, scan)]
-            matches = matches if len(matches) == 1 else []
-        if not matches:
+    for tree, found in zip(trees, opened, strict=True):
+        matches = sure_matches(tree, found)
+        for scan in (scan for scan in tree if scan not in matches):
+            if misfit := _misfit(scan, tree, found):
+                raise InputError(
+                    f"{misfit[0].name} does not match {scan.name}: {misfit[1]}. "
+                    "Save the result with that scan's size and geometry."
+                )
             raise InputError(
                 f"{name} has no result that clearly belongs to {scan.name}. "
                 f"Put one at {scan.relative} in its folder."
             )
-        if fault := _difference(matches[0], scan):
-            raise InputError(
-                f"{matches[0].name} does not match {scan.name}: {fault}. "
-                "Save the result with that scan's size and geometry."
-            )
-        results.append(matches[0])
-        unused.remove(matches[0])
+        results += [matches[scan] for scan in tree]
     return results
-
-
-def _place(series: Series) -> str:
-    """Where a scan lies in its tree, which its twin and its results share."""
-    return source_name(str(series.relative))
 
 
 def _open(source: Source, name: str, assume_hu: bool, progress: Progress) -> list[Series]:
@@ -147,34 +141,26 @@ def _open(source: Source, name: str, assume_hu: bool, progress: Progress) -> lis
     return [ArraySeries(ct_slices(scan, assume_hu), name, like)]
 
 
-def _match(lows: list[Series], fulls: list[Series]) -> Iterator[Pair]:
-    places: dict[str, tuple[list[Series], list[Series]]] = defaultdict(lambda: ([], []))
-    for side, tree in enumerate((lows, fulls)):
-        for series in tree:
-            places["" if len(lows) == len(fulls) == 1 else _place(series)][side].append(series)
-    for low, full in places.values():
-        if len(low) > 1 or len(full) > 1:
-            names = " and ".join(series.name for series in max(low, full, key=len)[:2])
-            raise InputError(f"{names} share a path, so pairs are unclear. Give each a folder.")
-        if not (low and full):
-            (alone,), other = low or full, (fulls if low else lows)[0].root
-            raise InputError(f"{alone.name} has no twin at {other / alone.relative}.")
-        if fault := _difference(low[0], full[0]):
-            raise InputError(f"{low[0].name} and {full[0].name} are not a pair: {fault}.")
-        yield Pair(low[0], full[0])
+def _match(lows: list[Series], fulls: list[Series]) -> list[Pair]:
+    twins = {low: full for full, low in sure_matches(fulls, lows).items()}
+    matched = {*twins, *twins.values()}
+    for own, others in ((lows, fulls), (fulls, lows)):
+        for alone in (series for series in own if series not in matched):
+            if misfit := _misfit(alone, own, others):
+                raise InputError(f"{alone.name} and {misfit[0].name} are not a pair: {misfit[1]}.")
+            raise InputError(
+                f"{alone.name} has no twin that clearly belongs to it. Put one, by itself, at "
+                f"{others[0].root / alone.relative}."
+            )
+    return [Pair(low, twins[low]) for low in lows]
 
 
-def _difference(first: Series, second: Series) -> str | None:
-    """How two scans differ in size or position, if they do."""
-    if len(first) != len(second):
-        return f"they have {len(first)} and {len(second)} slices"
-    for number, (a, b) in enumerate(zip(first.planes, second.planes, strict=True), start=1):
-        if a.shape != b.shape:
-            return f"their slices have the sizes {a.shape} and {b.shape}"
-        if first.has_geometry and second.has_geometry and not a.coincides_with(b):
-            apart = np.linalg.norm(a.corners_mm - b.corners_mm, axis=1).max()
-            return f"slice {number} lies at positions up to {apart:.2f} mm apart"
-    return None
+def _misfit(scan: Series, tree: list[Series], others: list[Series]) -> tuple[Series, str] | None:
+    """The one of `others` that was surely meant for `scan`, and why it does not fit."""
+    are_single = len(tree) == len(others) == 1
+    meant = [other for other in others if are_single or is_at_same_path(scan, other)]
+    fault = geometry_difference(scan, meant[0]) if len(meant) == 1 else None
+    return (meant[0], fault) if fault else None
 
 
 def misalignment(low: Slice, full: Slice) -> str | None:

@@ -1,53 +1,138 @@
-"""Which scans are of one patient."""
+"""Which scans are of one patient. Any shared sign joins two scans, since a doubt must not leak.
 
+The signs are the Study UID, the Patient ID and BIDS' `sub-`. A scan with neither of the last two
+goes by the codes in its path, or else by all its words.
+"""
+
+import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 
+from ..core.errors import InputError, first_line
+from ..core.types import StrPath
+from .formats.names import volume_stem
 from .pairs import Pair
+from .series import Series
+
+Patients = list[list[Pair]]
+Rule = Callable[[Sequence[Pair]], Patients]
 
 _PLACEHOLDER_IDS = re.compile(r"|0+|anon(ym(ous|ized|ised|e)?)?|unknown|none|n/?a|id", re.I)
+_SUBJECT = re.compile(r"(?:^|[/_])sub-([a-z0-9+]+)", re.I)
 _WORD = re.compile(r"(?:[^\W\d_]+[\s_-](?=\d+(?:[\s_-]|$)))?[^\s_-]+")
-"""A bare number stays with the word before it, as in sub-01 or dose_25."""
-_SETTING = re.compile(
-    r"""
-      [\d.]+(mm|mas?|kvp?|%|pct|percent|x\d+)             # a measure
-    | [a-z]\d\d[fsdh] | [bhqu][a-z]\d\d[a-z]? | fc\d\d    # a Siemens or Canon kernel
-    | (kernel|k|recon|series|ses|session|run|acq|dose|phase|level|kvp?|mas?|thickness|v
-        |asirv?|idose|safire|admire|aidr|imr|site|batch|fold|desc)[\s_-]?[\d.]*
-    | soft|sharp|smooth|standard|std|bone|lung|thin|thick|fbp|iterative|ct|dicom|nifti|images?
-    | full|low|normal|routine|quarter|train|training|val|validation|test|arterial|venous
-    """,
-    re.I | re.X,
-)
-"""Words in a path that tell how a scan was made or filed, and so not whose it is."""
-_MAYBE_KERNEL = re.compile(r"[bdhi]\d[05]", re.I)
+"""A bare number stays with the word before it, as in case_01."""
+_CODE = re.compile(r"(p|pt|pat|patient|case|subj|subject|id)\d+|[a-z]+\d{3,}|[\d.]*\d{3,}$")
+"""Kernels, strengths and sessions are numbered with a digit or two, and patients with more."""
+_MEASURE = re.compile(r"[\d.]+[a-z%]+")
 
 
-def group_patients(pairs: Sequence[Pair]) -> list[list[Pair]]:
-    """Scans that share any sign of identity are one patient, since a doubt must not leak."""
+def group_patients(pairs: Sequence[Pair]) -> Patients:
+    by_path = _path_signs(pairs)
+    unnamed = {sign for pair in pairs if not _names(pair.full) for sign in by_path[pair]}
+    # A named scan's path counts only towards one without a name, such as its conversion to NIfTI.
+    signs = [studies_of(pair) | _names(pair.full) | (by_path[pair] & unnamed) for pair in pairs]
+    return joined_by(pairs, signs)
+
+
+def unclear_scans(pairs: Sequence[Pair]) -> list[Series]:
+    """Those with no name and no single code of their own, whose patient is therefore a guess."""
+    by_path = _path_signs(pairs)
+
+    def is_clear(pair: Pair) -> bool:
+        code, *others = by_path[pair] or {""}
+        return bool(_names(pair.full) or (_CODE.fullmatch(code) and not others))
+
+    return [pair.full for pair in pairs if len(pairs) > 1 and not is_clear(pair)]
+
+
+def given_patients(pairs: Sequence[Pair], table: Mapping[str, str]) -> Patients:
+    """`table` has a patient for each path, which is any run of whole folder and file names."""
+    patients = {_as_run(Path(path)): str(patient) for path, patient in table.items()}
+    signs = []
+    for series in (pair.full for pair in pairs):
+        place = _as_run(_path_of(series).absolute())
+        own = {patient for path, patient in patients.items() if path in place}
+        if len(own) != 1:
+            fault = f"the patients {' and '.join(sorted(own))}" if own else "no patient"
+            raise InputError(f"`patients=` gives {series.name} {fault}. Give each scan one.")
+        signs.append(own)
+    return joined_by(pairs, signs)
+
+
+def read_patients(path: StrPath) -> dict[str, str]:
+    try:
+        with Path(path).open(newline="", encoding="utf-8-sig") as stream:
+            rows = [[cell.strip() for cell in row] for row in csv.reader(stream) if any(row)]
+        return {place: patient for place, patient in rows if place and patient}
+    except (OSError, ValueError, csv.Error) as error:
+        raise InputError(
+            f"{path} is no table of patients ({first_line(error)}). Save it as UTF-8 CSV, with a "
+            "path, a comma and a patient on each line."
+        ) from error
+
+
+def joined_by(pairs: Sequence[Pair], signs: Iterable[set[str]]) -> Patients:
+    """Unfinished training runs rely on this order of the groups and their members."""
     groups: list[tuple[set[str], list[Pair]]] = []
-    for pair in pairs:
-        signs, members = _signs(pair), [pair]
-        for group in [group for group in groups if group[0] & signs]:
+    for pair, own in zip(pairs, signs, strict=True):
+        members = [pair]
+        for group in [group for group in groups if group[0] & own]:
             groups.remove(group)
-            signs, members = signs | group[0], group[1] + members
-        groups.append((signs, members))
+            own, members = own | group[0], group[1] + members
+        groups.append((own, members))
     return [members for _, members in groups]
 
 
-def name_in_path(parts: Sequence[str]) -> str:
-    """The first word with a digit that is not a setting, or else the first part with any other."""
-    words = [[w for w in _WORD.findall(part) if not _SETTING.fullmatch(w)] for part in parts]
-    numbered = [word for part in words for word in part if re.search(r"\d", word)]
-    numbered.sort(key=lambda word: bool(_MAYBE_KERNEL.fullmatch(word)))
-    names = numbered or ["".join(part) for part in words if part] or parts
-    return re.sub(r"[\s_-]", "", names[0]).lower()
+def studies_of(pair: Pair) -> set[str]:
+    return {f"study {side.study_uid}" for side in (pair.low, pair.full) if side and side.study_uid}
 
 
-def _signs(pair: Pair) -> set[str]:
-    series = pair.full
-    signs = {f"study {side.study_uid}" for side in (pair.low, series) if side and side.study_uid}
-    if not _PLACEHOLDER_IDS.fullmatch(series.patient_id.strip()):
-        return {*signs, f"id {series.patient_id}"}
-    parts = series.relative.parts or series.root.resolve().parts[-2:]
-    return {*signs, f"name {name_in_path(parts)}"}
+def has_patient_id(series: Series) -> bool:
+    return not _PLACEHOLDER_IDS.fullmatch(series.patient_id.strip())
+
+
+def words_of(name: str) -> list[str]:
+    return _WORD.findall(name)
+
+
+def _names(series: Series) -> set[str]:
+    names = {f"id {series.patient_id}"} if has_patient_id(series) else set()
+    subjects = _SUBJECT.findall(_path_of(series).as_posix())
+    return names | {f"sub {label}" for label in subjects[-1:]}
+
+
+def _path_signs(pairs: Sequence[Pair]) -> dict[Pair, set[str]]:
+    """Each scan's codes, or else its words. What all scans share says nothing, if more is known."""
+    codes, words = {}, {}
+    for pair in pairs:
+        series = pair.full
+        folder = (series.root.parent if series.root.is_file() else series.root).absolute()
+        own = _words(series.relative.parts)
+        if has_patient_id(series):
+            own |= _words([series.patient_id])
+        around = _words([folder.name])  # the user may have named a patient's own folder
+        codes[pair] = _codes(own) or _codes(around)
+        words[pair] = own | around if _path_of(series) == series.root else own
+    shared_codes, shared_words = (set.intersection(*x.values()) for x in (codes, words))
+    if all(own > shared_codes for own in codes.values()):
+        codes = {pair: own - shared_codes for pair, own in codes.items()}
+    return {pair: codes[pair] or words[pair] - shared_words for pair in pairs}
+
+
+def _words(names: Iterable[str]) -> set[str]:
+    words = {re.sub(r"[\s_-]", "", word).lower() for name in names for word in words_of(name)}
+    return {word for word in words if not _MEASURE.fullmatch(word)}
+
+
+def _codes(words: set[str]) -> set[str]:
+    return {code[0] for code in map(_CODE.match, words) if code}
+
+
+def _path_of(series: Series) -> Path:
+    return series.root if series.root.is_file() else series.root / series.relative
+
+
+def _as_run(path: Path) -> str:
+    """Such as /p1/ct/, so that p1 is not found in p10, and a suffix does not matter."""
+    return f"/{volume_stem(path.as_posix()).strip('/')}/"

@@ -13,7 +13,7 @@ from ..core.types import Array
 from ..models.recipe import Recipe
 from ..scans.hounsfield import as_seen
 from ..scans.pairs import Pair
-from ..scans.patients import group_patients
+from ..scans.patients import Rule, group_patients
 from ..simulation.dose import Calibration, measure_noise
 from ..simulation.recorruption import TILE_PX
 
@@ -93,7 +93,12 @@ class Plan:
 
 
 def plan_slices(
-    pairs: list[Pair], recipe: Recipe, varied_slices: int, validate: Sequence[str], seed: int
+    pairs: list[Pair],
+    recipe: Recipe,
+    varied_slices: int,
+    validate: Sequence[str],
+    seed: int,
+    group: Rule = group_patients,
 ) -> Plan:
     """Hold out whole patients, and repeat the others' slices up to about `varied_slices`."""
     for series in (pair.full for pair in pairs):
@@ -107,7 +112,7 @@ def plan_slices(
         raise InputError(f"{unusable}: {cause}. Give it a twin with `low=`.")
     if unusable:
         log.info(f"Left out {unusable}: {cause}.")
-    patients = group_patients(usable)
+    patients = group(usable)
     held_out = _hold_out(patients, recipe.validation_share, validate, seed)
     training = [patient for patient in patients if patient not in held_out]
     if not training:

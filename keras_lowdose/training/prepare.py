@@ -2,8 +2,10 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +18,10 @@ from ..core.types import Array
 from ..models.folder import ModelFolder
 from ..models.recipe import Recipe
 from ..scans.pairs import Pair
+from ..scans.patients import Rule, given_patients, group_patients, unclear_scans
 from .checkpoint import State, load_state, save_state
 from .devices import fastest_policy
+from .earlier_patients import EARLIER_RULES
 from .filling import fill_store
 from .plan import Plan, plan_slices
 from .record import Record, read_record
@@ -26,6 +30,7 @@ from .workspace import clear, workspace_of
 
 log = logging.getLogger(__name__)
 
+_DATA = "data or minutes"
 _VARIED_PER_MINUTE = {"full_dose": 40, "noise_free": 500}
 """Slices, or tiles, that take about a tenth of the time to make."""
 
@@ -44,6 +49,7 @@ class Request:
     resume: bool
     strategy: Any
     worker: str | None
+    patients: Mapping[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -81,12 +87,12 @@ def prepare(pairs: list[Pair], request: Request, progress: Progress) -> Prepared
     varied = recipe.varied_slices
     if request.minutes:
         varied = min(varied, round(request.minutes * _VARIED_PER_MINUTE[recipe.target]))
-    plan = plan_slices(pairs, recipe, varied, request.validate, seed)
+    plan = _plan(pairs, varied, request)
 
     is_ours = recipe.network != "custom"
     policy = fastest_policy() if recipe.precision == "auto" and is_ours else "float32"
     stages, start = _starting_stages(request, policy)
-    facts = {"seed": seed, "data or minutes": plan.fingerprint, "init": _digest(start)}
+    facts = {"seed": seed, _DATA: plan.fingerprint, "init": _digest(start)}
     facts |= {} if is_ours else {"stage": _layout_digest(stages)}
     folder = workspace_of(request.out, request.worker)
     state = load_state(workspace_of(request.out)) if request.resume else State()
@@ -96,6 +102,11 @@ def prepare(pairs: list[Pair], request: Request, progress: Progress) -> Prepared
     fill_store(store, plan, recipe, seed, progress)
     for line in plan.describe():
         log.info(line)
+    if request.patients is None and (unclear := unclear_scans(pairs)):
+        log.warning(
+            f"No header or code says whose {len(unclear)} scan(s) are, such as {unclear[0].name}. "
+            "Check the patients above, and give them with `patients=` if they are wrong."
+        )
     assign_weights(stages, state.weights or start)
     state.weights = weights_of(stages)
     is_chief = request.worker is None
@@ -108,6 +119,26 @@ def assign_weights(stages: list[keras.Model], weights: list[Array]) -> None:
     variables = [variable for stage in stages for variable in stage.weights]
     for variable, value in zip(variables, weights, strict=bool(weights)):
         variable.assign(value)
+
+
+def _plan(pairs: list[Pair], varied: int, request: Request) -> Plan:
+    """A run that resumes keeps the split that it began with, by whichever release's rule."""
+    plan_by = partial(plan_slices, pairs, request.recipe, varied, request.validate, request.seed)
+    if request.patients is not None:
+        return plan_by(partial(given_patients, table=request.patients))
+    begun = _earlier_record(workspace_of(request.out, request.worker), request)
+    rules: list[Rule] = [group_patients, *EARLIER_RULES] if begun else []
+    for rule in rules:
+        with suppress(InputError):  # by this rule, `validate` may leave nobody to train on
+            plan = plan_by(rule)
+            if begun and plan.fingerprint == begun.facts.get(_DATA):
+                return plan
+    return plan_by(group_patients)
+
+
+def _earlier_record(folder: Path, request: Request) -> Record | None:
+    inherited = request.parent.card.recipe if request.parent else None
+    return read_record(folder, inherited) if request.resume else None
 
 
 def _starting_stages(request: Request, policy: str) -> tuple[list[keras.Model], list[Array]]:
@@ -125,8 +156,7 @@ def _starting_stages(request: Request, policy: str) -> tuple[list[keras.Model], 
 
 
 def _begin_or_go_on(folder: Path, record: Record, state: State, request: Request) -> None:
-    inherited = request.parent.card.recipe if request.parent else None
-    earlier = read_record(folder, inherited) if request.resume else None
+    earlier = _earlier_record(folder, request)
     if earlier is None:
         clear(folder)
         folder.mkdir(exist_ok=True)

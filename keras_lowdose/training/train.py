@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from ..models.card import Card
 from ..models.folder import ModelFolder
 from ..models.recipe import NEWEST, Recipe, load_recipe
 from ..scans.pairs import Sources, as_list, find_pairs, paths_of
+from ..scans.patients import read_patients
 from .budget import Budget
 from .command import command_line, new_card
 from .devices import agreement, default_strategy, describe_devices, worker_name
@@ -49,6 +50,7 @@ def train(
     init: StrPath | None = None,
     resume: bool = False,
     validate: Sequence[str] = (),
+    patients: StrPath | Mapping[str, str] | None = None,
     seed: int = 0,
     notes: StrPath | None = None,
     record_paths: bool = False,
@@ -75,6 +77,7 @@ def train(
     if stage and init:
         raise InputError("A model to fine-tune brings its own stages. Leave out `stage=`.")
     check_folder_name(out, "A model")
+    table = patients if isinstance(patients, Mapping | None) else read_patients(patients)
     parent = None if init is None else ModelFolder.open(init)
     inputs = paths_of(low, full) + ([parent.path] if parent else [])
     folder = workspace_of(out, worker)
@@ -84,6 +87,7 @@ def train(
 
     paths: dict[str, list[Any]] = {"low": as_list(low), "full": as_list(full), "out": [out]}
     paths |= {"recipe": [recipe], "init": [init], "notes": [notes], "validate": list(validate)}
+    paths |= {"patients": [patients]}
     command = command_line(paths, {"minutes": minutes, "seed": seed}, record_paths)
 
     # The workspace outlives the claim, so that a model that cannot be put in place can resume.
@@ -98,7 +102,7 @@ def train(
         card = new_card(out.resolve().name, command, chosen, Path(notes) if notes else None)
         strategy = strategy or default_strategy()
         request = Request(
-            out, chosen, stage, parent, minutes, validate, seed, resume, strategy, worker
+            out, chosen, stage, parent, minutes, validate, seed, resume, strategy, worker, table
         )
         run = prepare(
             find_pairs(low, full, assume_hu=assume_hu, progress=progress), request, progress

@@ -1,7 +1,6 @@
 """Which stack of BEFORE each stack of AFTER was made from."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,11 +9,9 @@ from scipy.optimize import linear_sum_assignment
 
 from ..core.errors import InputError
 from ..core.types import Image
+from ..scans.matching import hints, likeliest
 from .align import align
 from .stacks import Stack
-
-_DERIVED_NUMBER_OFFSET = 1000
-"""What our DICOM output adds to the Series Number."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +65,7 @@ def match(befores: list[Stack], afters: list[Stack], most: int) -> tuple[list[Co
         if len(choices) == most:
             break
         looked_at += 1
-        if fitting := _likeliest(_fitting(befores, after)):
+        if fitting := _likeliest(befores, after):
             choices.append(fitting)
     if not choices:
         raise InputError(_why_not(max(befores, key=_size), max(afters, key=_size)))
@@ -83,41 +80,23 @@ def _volumes_fit(before: Stack, after: Stack) -> bool:
     return before.volumes == after.volumes or 1 in (before.volumes, after.volumes)
 
 
-def _fitting(befores: list[Stack], after: Stack) -> list[Comparison]:
-    comparisons = []
-    for before in befores:
-        parts_fit = before.part == after.part or not (before.part and after.part)
-        if parts_fit and _volumes_fit(before, after) and (aligned := align(before, after)):
-            comparisons.append(Comparison(*aligned, sources=(before, after)))
-    return comparisons
+def _compare(before: Stack, after: Stack) -> Comparison | None:
+    parts_fit = before.part == after.part or not (before.part and after.part)
+    aligned = align(before, after) if parts_fit and _volumes_fit(before, after) else None
+    return Comparison(*aligned, sources=(before, after)) if aligned else None
 
 
-def _is_derived_number(before: Stack, after: Stack) -> bool:
-    numbers = [getattr(stack.series, "number", np.nan) for stack in (before, after)]
-    return bool(numbers[1] - numbers[0] == _DERIVED_NUMBER_OFFSET)
+def _likeliest(befores: list[Stack], after: Stack) -> list[Comparison]:
+    """Where the matcher leaves several, those that share the most slices, and then volumes."""
 
+    def overlap(one: Comparison) -> tuple[int, bool]:
+        return len(one.before.planes), one.before.volumes == one.after.volumes
 
-def _is_at_same_path(before: Stack, after: Stack) -> bool:
-    if before.series is None or after.series is None:
-        return False
-    return before.series.relative == after.series.relative
-
-
-_HINTS: list[Callable[[Stack, Stack], bool]] = [
-    lambda before, after: before.name != after.name,  # AFTER may lie inside BEFORE
-    lambda before, after: before.volumes == after.volumes,
-    _is_derived_number,
-    _is_at_same_path,
-]
-
-
-def _likeliest(fitting: list[Comparison]) -> list[Comparison]:
-    """Those that share the most slices, narrowed by each hint that leaves any."""
-    shared = max((len(one.before.planes) for one in fitting), default=0)
-    fitting = [one for one in fitting if len(one.before.planes) == shared]
-    for hint in _HINTS:
-        fitting = [one for one in fitting if hint(*one.sources)] or fitting
-    return fitting
+    # AFTER may lie inside BEFORE, and is then not its own source.
+    hinted = [(one.name != after.name, *hints(one.series, after.series)) for one in befores]
+    fitting = likeliest(hinted, lambda index: _compare(befores[index], after))
+    most = max(map(overlap, fitting), default=None)
+    return [one for one in fitting if overlap(one) == most]
 
 
 def _assign(choices: list[list[Comparison]], befores: list[Stack]) -> list[Comparison]:
