@@ -76,9 +76,8 @@ class Batch:
                     self.scans[file].release()
                 else:
                     self.unwanted.append(file)
-        self.scans = {
-            file: self.scans[file] for file in sorted(self.scans, key=numbers.__getitem__)
-        }
+        in_order = sorted(self.scans, key=numbers.__getitem__)
+        self.scans = {file: self.scans[file] for file in in_order}
 
     def denoise(self, denoiser: Denoiser, folder: Path) -> None:
         """Write a result into `folder` for each of `scans`, or add it to `faults`."""
@@ -103,11 +102,11 @@ class Batch:
             len(scan) == 1 and not is_large(scan.planes[0].shape) for scan in self.scans.values()
         )
         files = enumerate(self.scans, start=1)
-        list(
-            map_ahead(denoise_one, files, denoiser.workers)
-            if are_small
-            else map(denoise_one, files)
-        )
+        if are_small:
+            list(map_ahead(denoise_one, files, denoiser.workers))
+        else:
+            for numbered in files:
+                denoise_one(numbered)
 
     def summary(self) -> str:
         by_series = defaultdict(list)
