@@ -88,6 +88,8 @@ def claim_scans(outputs: Outputs, found: Found, out: Path, beside: Iterable[str]
     for series in found.series:
         if series.is_denoised:
             log.info("%s has been denoised before.", series.name)
+        if not (series.has_spacing or is_array_name(out.name)):
+            log.info("%s states no usable voxel size, so that in %s is made up.", series.name, out)
         for note in oddities(series) if isinstance(series, DicomSeries) else []:
             log.info("%s", note)
     return draft
