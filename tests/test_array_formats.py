@@ -432,3 +432,13 @@ def test_a_simpleitk_image_comes_back_as_one(tmp_path, form):
     keras_lowdose.denoise_files(tmp_path / "in.mha", tmp_path / "out.mha")
     expected = SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(tmp_path / "out.mha"))
     np.testing.assert_allclose(SimpleITK.GetArrayFromImage(result), expected, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*FLAGGED")
+def test_complex_simpleitk_images_and_five_axes_work_in_memory(monkeypatch):
+    without_network(monkeypatch)
+    image = keras_lowdose.denoise_mri(SimpleITK.GetImageFromArray(SCAN))
+    np.testing.assert_allclose(SimpleITK.GetArrayFromImage(image), smoothed(SCAN), atol=1e-3)
+    array = SCAN * np.arange(1, 7).reshape(2, 3, 1, 1, 1)
+    np.testing.assert_allclose(keras_lowdose.denoise_mri(array), smoothed(array), atol=1e-2)
+    np.testing.assert_allclose(keras_lowdose.denoise_mri(array.T).T, smoothed(array), atol=1e-2)

@@ -8,7 +8,6 @@ from ..files import File, damaged
 from .arrays import ArrayFile
 from .bart import BartFile
 from .dicom.header import Instance, read_instance, starts_like_dicom
-from .ismrmrd.series import IsmrmrdSeries
 from .names import (
     ISMRMRD_SUFFIXES,
     NIFTI_SUFFIXES,
@@ -18,7 +17,6 @@ from .names import (
     unread_format,
     volume_suffix,
 )
-from .variables.series import VariableFile
 from .volume_file import VolumeFile
 
 
@@ -37,6 +35,8 @@ def identify(file: File) -> Instance | Path | str:
         return other
     if file.path and is_array_name(name):  # the first voxels of a .cfl could look like anything
         return file.path
+    if file.path and suffix == ".hdr" and head.startswith(b"# Dimensions"):
+        return "BART header without voxels: put its .cfl beside it"
     if starts_like_dicom(head):
         return read_instance(file)
     if suffix and not file.path:
@@ -69,8 +69,12 @@ def open_volume(
     """`variable` names the image in a file that can hold several."""
     suffix = volume_suffix(header.name)
     if suffix in ISMRMRD_SUFFIXES:
+        from .ismrmrd.series import IsmrmrdSeries
+
         return IsmrmrdSeries(header, root, relative, variable)
     if suffix in (".mat", ".npz"):
+        from .variables.series import VariableFile
+
         return VariableFile(header, root, relative, variable)
     if is_array_name(header.name):
         return (BartFile if suffix == ".cfl" else ArrayFile)(header, root, relative)

@@ -1,11 +1,13 @@
 """The image among a file's variables as a series."""
 
 import re
+import zipfile
+import zlib
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from ....core.errors import NothingToDoError
+from ....core.errors import NothingToDoError, first_line
 from ....core.types import Array
 from ..arrays import LEAST_SIDE_PX, ArrayFile, Layout
 from ..voxels import Voxels, in_type
@@ -33,7 +35,10 @@ class VariableFile(ArrayFile):
         values = self.layout.from_stored(in_type(voxels.stored, self.dtype))
         if self.holds(voxels.stored):
             values = values.reshape(self._store.variables[self.variable].shape)
-        self._store.copy_with(self.variable, values, path)
+        try:
+            self._store.copy_with(self.variable, values, path)
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:  # in another variable
+            raise self.cut_short(first_line(error)) from error
 
     def _read_header(self) -> None:
         self.files = [self.path]
