@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 
 import pydicom
+from pydicom.dataelem import RawDataElement
 
 from ....core import limits
 from ....core.errors import InputError, first_line
@@ -39,7 +40,7 @@ def _file_ids(dicomdir: Path) -> list[list[str]]:
     try:
         index = pydicom.dcmread(dicomdir)
         element = index.get_item("DirectoryRecordSequence")
-        if isinstance(element.value, bytes) and len(element.value) < element.length:
+        if isinstance(element, RawDataElement) and len(element.value or b"") < element.length:
             raise EOFError("it ends inside its records")
         records = [one for one in index.DirectoryRecordSequence if one.get("RecordInUseFlag") != 0]
         ids = [text_values(record.get("ReferencedFileID")) for record in records]
