@@ -27,7 +27,7 @@ def frames(**tags):
 
 def save_unplaced(folder, tags_of=lambda index: {"InstanceNumber": index + 1}):
     for index, image in enumerate(HU):
-        dataset = dicom_slice(image, ImagePositionPatient=None, **CBCT | tags_of(index))
+        dataset = dicom_slice(image, **{"ImagePositionPatient": None} | CBCT | tags_of(index))
         save(dataset, folder / f"IM{index + 7}")
 
 
@@ -85,8 +85,9 @@ def test_marge_scans_that_share_the_uids_of_their_template_stay_apart(tmp_path):
         (lambda index: {"InstanceNumber": 2 * index + 1}, 0.3),
         (lambda index: {"SpacingBetweenSlices": 0.25}, 0.25),
         (lambda index: {"InstanceNumber": 9 - index, "SliceLocation": 0.5 * index}, 0.5),
+        (lambda index: {"ImagePositionPatient": [0, 0, 0], "SliceLocation": 0.5 * index}, 0.5),
     ],
-    ids=["instance number", "file name", "slice location"],
+    ids=["instance number", "file name", "slice location", "one position for all"],
 )
 def test_series_without_positions_is_a_volume_with_a_note(lowdose, tmp_path, tags_of, step_mm):
     save_unplaced(tmp_path / "in", tags_of)

@@ -28,6 +28,7 @@ class Frame:
     turn: Turn
     basis: Basis
     step_mm: Array
+    location_mm: float
     is_oriented: bool
     is_sized: bool
     slope: float
@@ -63,6 +64,7 @@ def read_frames(tags: FrameTags, file: File, frame_number: int, modality: str) -
             turn=turn,
             basis=doubt or place.basis,
             step_mm=place.step_mm,
+            location_mm=number(tags.hint("", "SliceLocation")),
             is_oriented=place.is_oriented,
             is_sized=place.is_sized,
             slope=slope,

@@ -20,7 +20,7 @@ class Basis(Enum):
 
     POSITION = ""
     FRAME_ORDER = "has no position for each frame, so they are taken to follow its normal"
-    SLICE_LOCATION = "has no positions, so Slice Location is taken to run along its normal"
+    SLICE_LOCATION = "has no positions that differ, so Slice Location is taken to follow its normal"
     INSTANCE_NUMBER = "has no positions, so its slices are taken to follow its normal by number"
     FOOT_TO_HEAD = "is a mosaic without its slice normal, so it is taken to run from foot to head"
     EITHER_WAY = (
@@ -67,9 +67,7 @@ def read_place(tags: FrameTags, file: File, frame_number: int) -> Place:
         offset_mm = offsets_mm[frame_number] if offsets_mm else frame_number * (step_mm or 1)
         plane, is_spaced = plane.moved(offset_mm * plane.normal), bool(offsets_mm or step_mm)
     elif not has_position:
-        location_mm = number(tags.hint("", "SliceLocation"))
         basis, is_spaced = Basis.INSTANCE_NUMBER, bool(step_mm)
-        plane = plane.moved(location_mm * plane.normal)
     return Place(
         plane, basis, (step_mm or 1) * plane.normal, is_oriented, has_spacing and is_spaced
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ...geometry import TOLERANCE_MM
+from ...geometry import TOLERANCE_MM, unit
 from ...labels import PARTS
 from .frames import Frame
 from .placing import Basis
@@ -56,8 +56,7 @@ def into_stacks(frames: list[Frame]) -> list[Stack]:
     kinds = _grouped(frames, lambda frame: (PARTS.index(frame.label.part), frame.label.map_of))
     for _, kind in sorted(kinds.items()):
         for grid in by_grid(kind, lambda frame: frame):
-            if grid[0].basis is Basis.INSTANCE_NUMBER:
-                grid = _placed(grid)
+            grid = _placed(grid)
             levels = levels_of(grid)
             grid.sort(key=levels.__getitem__)
             volumes = [sorted(one, key=levels.__getitem__) for one in _split(grid, levels, _KEYS)]
@@ -66,9 +65,17 @@ def into_stacks(frames: list[Frame]) -> list[Stack]:
 
 
 def _placed(frames: list[Frame]) -> list[Frame]:
-    """Give places to slices that have no position."""
-    if len(set(levels_of(frames).values())) > 1:
-        return [replace(frame, basis=Basis.SLICE_LOCATION) for frame in frames]
+    """Give places to slices that have no position, or all the same although they lie apart."""
+    first, locations_mm = frames[0], [frame.location_mm for frame in frames]
+    has_one_position = all(frame.plane.coincides_with(first.plane, 0) for frame in frames)
+    if has_one_position and np.ptp(locations_mm) > TOLERANCE_MM:
+        along = unit(first.step_mm)
+        return [
+            replace(frame, plane=frame.plane.moved(mm * along), basis=Basis.SLICE_LOCATION)
+            for frame, mm in zip(frames, locations_mm, strict=True)
+        ]
+    if first.basis is not Basis.INSTANCE_NUMBER:
+        return frames
     volume_keys = [key for key in _KEYS if not key.drifts]
     placed = []
     for stack in _grouped(frames, lambda f: tuple(key.of(f) for key in volume_keys)).values():
