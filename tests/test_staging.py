@@ -168,6 +168,8 @@ def test_mount_without_chmod_or_flock_is_still_written_and_locked(tmp_path, monk
         "import filelock, os, sys; l = filelock.SoftFileLock(sys.argv[1]); l.acquire(); os._exit(0)"
     )
     subprocess.run([sys.executable, "-c", die, holder / ".owner"], check=True)
-    for overwrite in (False, True):
-        write_folder(out, overwrite)
+    write_folder(out)
+    holder.mkdir()
+    (holder / ".owner").touch()  # as left by a kill before the name was written
+    write_folder(out, overwrite=True)
     assert [path.name for path in tmp_path.iterdir()] == ["out"]

@@ -21,6 +21,7 @@ _LOCK, _OWNER = LOCK_FILES = (".lock", ".owner")
 """The file that the system locks, and one that names its owner where the system has no locks."""
 _NO_LOCKS = (errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
 _POLL_S = 0.02
+_NAMELESS_OWNER_S = 1.0
 
 
 class LockedError(InputError):
@@ -98,6 +99,7 @@ def _acquire(holder: Path, what: str, wait_s: float) -> BaseFileLock:
             break
         # Its last holder removes the folder, maybe just as it is being made.
         except (Timeout, FileNotFoundError, FileExistsError) as error:
+            _remove_if_nameless(holder / _OWNER)
             if attempt > 1 and time.monotonic() > deadline:  # a dead owner takes one to remove
                 raise LockedError(
                     f"Another run is writing {what}. Wait for it to end, or write elsewhere."
@@ -110,6 +112,15 @@ def _acquire(holder: Path, what: str, wait_s: float) -> BaseFileLock:
             lock = SoftFileLock(holder / _OWNER, thread_local=False)
             advice = f" If that run was killed on another machine, delete {holder / _OWNER}."
     return lock
+
+
+def _remove_if_nameless(owner: Path) -> None:
+    """A run may be killed between making the file and writing its name; filelock keeps those."""
+    with suppress(OSError):
+        if (before := owner.stat()).st_size == 0:
+            time.sleep(_NAMELESS_OWNER_S)
+            if owner.stat() == before:
+                owner.unlink()
 
 
 def _clear(holder: Path) -> None:
