@@ -16,12 +16,15 @@ def command(
     slices: Annotated[
         str | None, Option(metavar="A-B", help="Keep only slices A to B, counted from 1.")
     ] = None,
+    overview: Annotated[
+        bool | None, Option(help="A row for each scan, and no viewer. Default: for a cohort.")
+    ] = None,
     variable: Variable = None,
     overwrite: Overwrite = False,
     assume_hu: AssumeHu = False,
     threads: Threads = None,
 ) -> None:
-    """Write one offline page in which to compare a scan with its result."""
+    """Write one offline page in which to compare a scan with its result, or survey a cohort."""
     ends = re.fullmatch(r"\s*(\d{1,9})\s*(?:[-\u2013:]\s*(\d{1,9})\s*)?", slices or "")
     if slices is not None and not ends:
         raise InputError(f"`slices=` is a first and a last slice, such as 40-80; got {slices!r}.")
@@ -34,15 +37,24 @@ def command(
             out,
             variable=variable,
             slices=(int(ends[1]), int(ends[2] or ends[1])) if ends else None,
+            overview=overview,
             assume_hu=assume_hu,
             overwrite=overwrite,
             progress=progress,
         )
     list_skipped(page.skipped)
-    if len(page.series) > 1:
-        for number, name in enumerate(page.series, start=1):
-            say(f"Series {number} in the page is {name}")
+    described = zip(page.series, page.checks, page.verdicts, strict=True)
+    for number, (name, check, verdict) in enumerate(described, start=1):
+        if not page.is_overview:
+            if len(page.series) > 1:
+                say(f"Series {number} in the page is {name}")
+            say(f"Check: {verdict}")
+        elif check and not check.passed:
+            say(f"{name}: {verdict}")
     for note in page.notes:
         say(note)
     held = f"{page.slices:,} slice(s) of {len(page.series)} series"
+    if page.is_overview:
+        flagged = sum(bool(check and not check.passed) for check in page.checks)
+        held = f"an overview of {len(page.series):,} scan(s), {flagged:,} of them flagged,"
     say(f"Wrote {held} to {out} ({out.stat().st_size / 1e6:.1f} MB)")

@@ -264,6 +264,34 @@ def test_each_series_has_its_own_values_and_padding_has_none(show, tmp_path):
     assert viewer.point(3, 36).numbers("#before .value") == []
 
 
+def test_flagged_slice_is_marked_and_one_click_away(show):
+    before, after = noisy_pair(5)
+    before[3, 28:36, 12:20] += 900
+    viewer = show(before, after)
+    flag, slider = (viewer.page.locator(one).bounding_box() for one in ("#slice-flags i", "#slice"))
+    assert (flag["x"] - slider["x"]) / slider["width"] == pytest.approx(3 / 4, abs=0.02)
+    assert viewer.press("Go to the place").numbers("#pointer-text") == [4, 33, 17]
+    assert viewer.values()[2] > 800
+
+
+def test_overview_starts_with_the_flagged_scan_and_sorts_by_any_column(tab, tmp_path):
+    for name, count in {"p10": 1, "p9": 3, "p11": 2}.items():
+        before, after = noisy_pair(count)
+        after[:, 28:36, 12:20] += 900 * (name == "p11")
+        for side, hu in {"in": before, "out": after}.items():
+            (tmp_path / side).mkdir(exist_ok=True)
+            axial_image(hu).to_filename(tmp_path / side / f"{name}.nii")
+    tab.page.goto(view(tmp_path / "in", tmp_path / "out", tmp_path / "page.html").path.as_uri())
+
+    def order_by(column):
+        tab.page.get_by_role("button", name=column).click()
+        return [name[:-4] for name in tab.page.locator("td:first-child").all_text_contents()]
+
+    assert tab.page.text_content("td") == "p11.nii"
+    assert order_by("Scan") == ["p9", "p10", "p11"]
+    assert order_by("Slices") == ["p9", "p11", "p10"] == order_by("Slices")[::-1]
+
+
 def test_phone_shows_every_control_without_scrolling(show, ct):
     viewer = show(*ct[0], size=(360, 740))
     sizes = viewer.page.evaluate("[document.body.scrollWidth, document.body.scrollHeight]")

@@ -56,9 +56,9 @@ class Source:
     def everything_read(self) -> list[Path]:
         return [*self.files, *(file for files in self.sidecars.values() for file in files)]
 
-    def open(self, modality: str, variable: str | None = None) -> Found:
+    def open(self, modality: str | None, variable: str | None = None) -> Found:
         """Raises `NothingToDoError` where it turns out to hold no scan of `modality`."""
-        if (other := modality_of(self.sidecars)) not in ("", modality):
+        if modality and (other := modality_of(self.sidecars)) not in ("", modality):
             raise NothingToDoError(f"{other} image, by its sidecar")
         if self.member.kind == "zip":
             found = series_among(list_files(self.path), self.path, modality)

@@ -39,8 +39,8 @@ def cohort_inputs(source: Path, out: Path) -> list[Path]:
     return [source]
 
 
-def take_inventory(source: Path, modality: str, label: str) -> Inventory:
-    """`source` is a folder or, as a cohort of one, a file."""
+def take_inventory(source: Path, modality: str | None, label: str) -> Inventory:
+    """`source` is a folder or, as a cohort of one, a file. A `modality` of None takes both."""
     found = Inventory()
     volumes: list[Member] = []
     dicom: dict[Member, Tags] = {}
@@ -117,7 +117,7 @@ def _zip_member(file: Path, place: PurePosixPath) -> Member:
     return Member("zip", place, place.with_name(f"{file.stem}_zip" if is_taken else file.stem))
 
 
-def _reason_to_skip(file: Path, modality: str) -> str | None:
+def _reason_to_skip(file: Path, modality: str | None) -> str | None:
     if masks.is_label_name(file):
         return masks.REASON
     if modality == "CT" and is_array_name(file.name):

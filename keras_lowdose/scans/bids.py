@@ -76,13 +76,13 @@ def name_of(path: Path) -> Name | None:
     return name if is_bids else None
 
 
-def reason_to_skip(name: Name, modality: str) -> str | None:
+def reason_to_skip(name: Name, modality: str | None) -> str | None:
     own = _modality_of(name.suffix)
     if own not in ("mri", ""):
         return schema().objects.modalities[own].display_name
     if _NO_IMAGE_TO_DENOISE.fullmatch(name.suffix):
         return f"BIDS {name.suffix}: nothing to denoise"
-    return "MR image: use `denoise_mri_files()`" if own and modality != "MR" else None
+    return "MR image: use `denoise_mri_files()`" if own and modality == "CT" else None
 
 
 def derived_name(name: Name, label: str) -> str:

@@ -15,7 +15,7 @@ from .windows import CT_WINDOWS_HU, Window, ct_window_name, inside_ct, removed_w
 Panel = tuple[str, Array, Window]
 """A title, an image, and the values shown as black and as white."""
 
-_FLAG_COLOUR = "#ff5a4a"
+FLAG_COLOUR = "#ff5a4a"
 _SIDE, _TITLE_HEIGHT, _RING_RADIUS = 512, 28, 36
 
 
@@ -46,7 +46,7 @@ def side_by_side(
             x = left + flag.column / stride * width / shape[1]
             y = _TITLE_HEIGHT + flag.row / stride * height / shape[0]
             corners = [(x + reach, y + reach) for reach in (-_RING_RADIUS, _RING_RADIUS)]
-            pen.ellipse(corners, outline=_FLAG_COLOUR, width=2)
+            pen.ellipse(corners, outline=FLAG_COLOUR, width=2)
             title += f": flagged at slice {flag.worst_slice}" * (place == 1)
         pen.text(((place + 0.5) * _SIDE, _TITLE_HEIGHT / 2), title, "white", font, anchor="mm")
     return sheet

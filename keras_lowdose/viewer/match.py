@@ -13,6 +13,8 @@ from ..scans.matching import hints, likeliest
 from .align import align
 from .stacks import Stack
 
+NO_COUNTERPART = "no counterpart on the other side"
+
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
@@ -57,19 +59,22 @@ class Comparison:
         self.after.release()
 
 
-def match(befores: list[Stack], afters: list[Stack], most: int) -> tuple[list[Comparison], int]:
-    """Up to `most` comparisons, and how many of `afters` were looked at to find them."""
-    choices: list[list[Comparison]] = []
-    looked_at = 0
-    for after in afters:
-        if len(choices) == most:
-            break
-        looked_at += 1
-        if fitting := _likeliest(befores, after):
-            choices.append(fitting)
-    if not choices:
-        raise InputError(_why_not(max(befores, key=_size), max(afters, key=_size)))
-    return _assign(choices, befores), looked_at
+def match(befores: list[Stack], afters: list[Stack]) -> list[Comparison]:
+    """One for each of `afters` that has a source."""
+    choices = [_likeliest(befores, after) for after in afters]
+    return _assign([fitting for fitting in choices if fitting], befores)
+
+
+def match_some(befores: list[Stack], afters: list[Stack]) -> list[Comparison]:
+    """`match`, which refuses two sides that have nothing in common."""
+    if comparisons := match(befores, afters):
+        return comparisons
+    raise InputError(_why_not(max(befores, key=_size), max(afters, key=_size)))
+
+
+def unmatched(stacks: list[Stack], comparisons: list[Comparison]) -> list[Stack]:
+    matched = {stack for comparison in comparisons for stack in comparison.sources}
+    return [stack for stack in stacks if stack not in matched]
 
 
 def _size(stack: Stack) -> int:
@@ -78,6 +83,11 @@ def _size(stack: Stack) -> int:
 
 def _volumes_fit(before: Stack, after: Stack) -> bool:
     return before.volumes == after.volumes or 1 in (before.volumes, after.volumes)
+
+
+def _share_a_study(before: Stack, after: Stack) -> bool:
+    study_uid = before.series and before.series.study_uid
+    return bool(study_uid and after.series and after.series.study_uid == study_uid)
 
 
 def _compare(before: Stack, after: Stack) -> Comparison | None:
@@ -93,7 +103,10 @@ def _likeliest(befores: list[Stack], after: Stack) -> list[Comparison]:
         return len(one.before.planes), one.before.volumes == one.after.volumes
 
     # AFTER may lie inside BEFORE, and is then not its own source.
-    hinted = [(one.name != after.name, *hints(one.series, after.series)) for one in befores]
+    hinted = [
+        (one.name != after.name, _share_a_study(one, after), *hints(one.series, after.series))
+        for one in befores
+    ]
     fitting = likeliest(hinted, lambda index: _compare(befores[index], after))
     most = max(map(overlap, fitting), default=None)
     return [one for one in fitting if overlap(one) == most]

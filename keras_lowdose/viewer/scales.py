@@ -21,7 +21,7 @@ from ..scans.windows import (
 
 _CT_STEP_HU = 0.1
 _DIGITS = 5
-_TISSUE_SHARE = 0.1
+TISSUE_SHARE = 0.1
 """Of the brightest MR values: what is darker is taken for background."""
 _LEAST_COHERENCE = 0.8
 """Nine random phases hardly ever reach it, and tissue does from an SNR of about 2."""
@@ -48,7 +48,7 @@ def ct_scale(before_hu: Volume, after_hu: Volume) -> Scale:
 def other_scales(before: Volume, after: Volume, part: str) -> list[Scale]:
     """`part` is what the file says that real values are."""
     magnitude = np.abs(after)
-    tissue = magnitude > _TISSUE_SHARE * full_window(magnitude)[1]
+    tissue = magnitude > TISSUE_SHARE * full_window(magnitude)[1]
     if np.iscomplexobj(before):
         whole = _linear_scale("Magnitude", np.abs(before), magnitude, tissue)
         phase = _phase_scale(np.angle(before), np.angle(after), tissue, (-math.pi, math.pi), "rad")
@@ -75,10 +75,14 @@ def _phase_scale(before: Volume, after: Volume, tissue: Array, span: Window, uni
 
 
 def _coherent(phase: Volume, stored: PhaseScale) -> Array:
-    """Tissue, where no magnitude shows it: neighbours agree there, yet are not a constant mask."""
+    """Tissue, where no magnitude shows it: neighbours agree there, yet are not a constant mask.
+
+    They also agree somewhat at its rim and in ghosts, so only the steadier half counts.
+    """
     unit = np.nan_to_num(stored.to_unit(phase))
-    agreement = np.abs(ndimage.uniform_filter(unit, 3, axes=(-2, -1)))
-    return (agreement > _LEAST_COHERENCE) & ~masked_phase(phase)
+    agreement = np.abs(ndimage.uniform_filter(unit, 3, axes=(-2, -1))) * ~masked_phase(phase)
+    is_steady = agreement > _LEAST_COHERENCE
+    return agreement >= np.median(agreement[is_steady]) if is_steady.any() else is_steady
 
 
 def _step_for(window: Window) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.errors import InputError
+from .examine import Examined
 from .match import Comparison
 
 _VOLUMES_BEFORE_SLICES = 4
@@ -16,11 +17,15 @@ _VOLUMES_BEFORE_SLICES = 4
 class Selection:
     """Indices of the volumes and slices of one comparison."""
 
-    comparison: Comparison
+    examined: Examined
     volumes: list[int]
     slices: range
     is_thinned: bool = False
     """Whether it is less than what was asked for."""
+
+    @property
+    def comparison(self) -> Comparison:
+        return self.examined.comparison
 
     @property
     def values(self) -> int:
@@ -52,13 +57,13 @@ def check_slices(slices: tuple[int, int] | None) -> None:
 
 
 def select(
-    comparisons: list[Comparison], slices: tuple[int, int] | None, most_values: int
+    series: list[Examined], slices: tuple[int, int] | None, most_values: int
 ) -> list[Selection]:
     """The series share `most_values` evenly, and what a small one leaves goes to the others."""
-    wishes = [_whole(comparison, slices) for comparison in comparisons]
+    wishes = [_whole(one, slices) for one in series]
     wishes = [wish for wish in wishes if wish.slices]
     if not wishes:
-        longest = max(len(comparison.before.planes) for comparison in comparisons)
+        longest = max(len(one.comparison.before.planes) for one in series)
         raise InputError(f"`slices=` starts past the scan's last slice, which is {longest}.")
     one_slice_each = np.cumsum([_values_per_slice(wish.comparison) for wish in wishes])
     wishes = wishes[: max(int(np.sum(one_slice_each <= most_values)), 1)]
@@ -75,19 +80,28 @@ def _values_per_slice(comparison: Comparison) -> int:
     return math.prod(comparison.before.shape[1:]) * (2 if comparison.is_complex else 1)
 
 
-def _whole(comparison: Comparison, slices: tuple[int, int] | None) -> Selection:
+def _whole(examined: Examined, slices: tuple[int, int] | None) -> Selection:
+    comparison = examined.comparison
     indices = range(len(comparison.before.planes))
     indices = indices[slices[0] - 1 : slices[1]] if slices else indices
-    return Selection(comparison, list(range(comparison.volumes)), indices)
+    return Selection(examined, list(range(comparison.volumes)), indices)
 
 
 def _thinned(wish: Selection, most_values: int) -> Selection:
-    """Fewer volumes first, then every n-th slice, so that the whole anatomy stays in view."""
+    """Fewer volumes first, then every n-th slice, so that the whole anatomy stays in view.
+
+    The worst flagged slice is among those kept.
+    """
     most_slices = max(most_values // _values_per_slice(wish.comparison), 1)
     wanted = max(most_slices // len(wish.slices), _VOLUMES_BEFORE_SLICES)
     count = min(wanted, len(wish.volumes), most_slices)
     volumes = np.linspace(0, len(wish.volumes) - 1, count).round().astype(int).tolist()
     stride = math.ceil(len(wish.slices) / (most_slices // count))
     start = (len(wish.slices) - 1) % stride // 2
+    worst = wish.examined.worst
+    if worst and not worst.passed and worst.worst_slice - 1 in wish.slices:
+        start = wish.slices.index(worst.worst_slice - 1) % stride
+        flagged = worst.worst_volume - 1
+        volumes[int(np.abs(np.subtract(volumes, flagged)).argmin())] = flagged
     is_thinned = stride > 1 or count < len(wish.volumes)
-    return Selection(wish.comparison, volumes, wish.slices[start::stride], is_thinned)
+    return Selection(wish.examined, volumes, wish.slices[start::stride], is_thinned)

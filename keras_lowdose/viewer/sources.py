@@ -27,10 +27,11 @@ def open_side(
     *,
     is_result: bool,
     variable: str | None = None,
+    mixed: bool = False,
 ) -> list[Stack]:
-    """`spacing_mm` is an array's voxel size."""
+    """`spacing_mm` is an array's voxel size. With `mixed`, volume files count among DICOM."""
     if isinstance(given, str | os.PathLike):
-        found = find_series(Path(given), variable=variable, progress=progress)
+        found = find_series(Path(given), mixed=mixed, variable=variable, progress=progress)
         if is_result and found.results:  # a study that holds scans and our results of them
             found = Found([*found.results], [])
         found = as_volumes(found)

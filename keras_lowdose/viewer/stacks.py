@@ -33,6 +33,10 @@ class Stack:
     def shape(self) -> tuple[int, int, int]:
         return len(self.planes), *self.planes[0].shape
 
+    @property
+    def is_our_result(self) -> bool:
+        return self.series is not None and self.series.is_denoised
+
     @cached_property
     def is_complex(self) -> bool:
         return np.iscomplexobj(self.read(0, 0))

@@ -31,10 +31,10 @@ _SAMPLED_CELLS = 48
 
 @dataclass(frozen=True)
 class Quiet:
-    """The slice's flattest tissue, pixel by pixel, in the scan's units."""
+    """The slice's flattest tissue, pixel by pixel."""
 
-    sd_before: float
-    sd_after: float
+    sd_left: float
+    """The SD after over that before."""
     share_removed: float
     """Of the differences between neighbours."""
     grain: float
@@ -117,13 +117,11 @@ def _quiet(before: Image, removed: Image, cells: Array) -> Quiet | None:
     rows, columns = 2 * _CELL * places[:: 1 + len(places) // _SAMPLED_CELLS].T[..., None, None]
     pixels = np.arange(2 * _CELL)
     noisy, taken = (image[rows + pixels[:, None], columns + pixels] for image in (before, removed))
-    channels = 2 if np.iscomplexobj(noisy) else 1
-    sds = [np.sqrt(x.var(axis=(1, 2)).mean()) for x in (noisy, noisy - taken)]
+    sd, sd_after = (np.sqrt(x.var(axis=(1, 2)).mean()) for x in (noisy, noisy - taken))
     fine, fine_taken = (np.sqrt(np.mean(np.abs(np.diff(x)) ** 2)) for x in (noisy, taken))
     if not fine:
         return None
-    sd_before, sd_after = (float(sd / np.sqrt(channels)) for sd in sds)
-    return Quiet(sd_before, sd_after, float(fine_taken / fine), grain=float(fine / sds[0]))
+    return Quiet(float(sd_after / sd), float(fine_taken / fine), float(fine / sd))
 
 
 def _pair_means(image: Image) -> Array:

@@ -86,20 +86,20 @@ def judge(
         place += " (x {:g}, y {:g}, z {:g} mm)".format(*position_mm)
 
     quiet = [reading.quiet for reading in readings if reading.quiet]
-    growth = np.median([one.sd_after / one.sd_before for one in quiet] or [1])
+    growth = np.median([one.sd_left for one in quiet] or [1])
     if growth > _NOISIER and scores[0].max() <= 1:  # a blur spreads edges into flat tissue too
-        finding, text = "noisier", "FLAGGED: the result is noisier than the scan."
+        finding, text = "noisier", "FLAGGED. The result is noisier than the scan."
     elif flagged or fault:
         finding = "anatomy"
         sign = "is too large to be noise" if by_size else "follows the scan's edges"
         seen = f"in {len(flagged)} of {len(readings)} slice(s), what was removed {sign}"
         causes = "; ".join(filter(None, [fault, seen if flagged else ""]))
-        text = f"FLAGGED: anatomy may be lost: {causes}. Look at {place}."
+        text = f"FLAGGED. Anatomy may be lost: {causes}. Look at {place}."
     elif why := _why_nothing(readings, blend):
         finding, text = "nothing", f"next to nothing was removed: {why}."
     else:
         finding = "noise"
-        text = f"passed: what was removed looks like noise. The worst place is {place}."
+        text = f"passed. What was removed looks like noise. The worst place is {place}."
     return Check(
         passed=finding in ("noise", "nothing"),
         finding=finding,

@@ -21,6 +21,7 @@ function listenToControls(state, on) {
     onNumber(id, () => state.setWindow(byId("level").valueAsNumber, byId("width").valueAsNumber));
   }
   onNumber("range", (reach) => reach > 0 && (state.removedWindow = [-reach, reach]));
+  on(byId("go"), "click", () => state.goToWorstPlace());
   on(byId("show-removed"), "click", () => (state.showRemoved = !state.showRemoved));
   on(byId("pixels"), "click", () => (state.pixels = !state.pixels));
   on(byId("zoom-in"), "click", () => state.zoomBy(1.5));
@@ -54,6 +55,26 @@ function showControls(state) {
     const isTyped = document.activeElement === byId(id);
     if (!isTyped) byId(id).value = series.is_ct && id !== "range" ? Math.round(value) : brief(value);
   }
+}
+
+function showCheck({ series, cut, volume, worstPlace }) {
+  const isFlagged = series.check?.passed === false;
+  byId("check").classList.toggle("flagged", isFlagged);
+  write(byId("verdict"), `Check: ${series.verdict}`);
+  write(byId("go"), isFlagged ? "Go to the place" : "Worst place");
+  byId("go").hidden = !worstPlace;
+  const flagged = new Set(cut.through ? [] : volume.flagged_slices);
+  showFlags("slice-flags", series.slice_numbers.map((number) => flagged.has(number)));
+  showFlags("volume-flags", series.volumes.map((one) => one.flagged_slices.length > 0));
+}
+
+/** A mark on a slider at each of its stops that is flagged. */
+function showFlags(id, stops) {
+  const percents = stops.flatMap((isFlagged, stop) => (isFlagged ? [(100 * stop) / (stops.length - 1 || 1)] : []));
+  const holder = byId(id);
+  if (holder.dataset.percents === percents.join()) return;
+  holder.dataset.percents = percents.join();
+  holder.replaceChildren(...percents.map((percent) => Object.assign(document.createElement("i"), { style: `left: ${percent}%` })));
 }
 
 /** Elements are made anew only when their names change, so that they keep the focus. */

@@ -19,6 +19,7 @@ function listenToKeys(state, on) {
     ArrowRight: () => state.openVolume(state.volumeIndex + 1),
     ArrowLeft: () => state.openVolume(state.volumeIndex - 1),
     Escape: () => state.unmark(),
+    g: () => state.goToWorstPlace(),
     c: () => state.toggleCircle(),
     "]": () => state.resizeCircle(1.25),
     "[": () => state.resizeCircle(1 / 1.25),

@@ -45,6 +45,7 @@ function currentSides() {
 function drawFrame() {
   frameIsDue = false;
   showControls(state);
+  showCheck(state);
   layOut();
   const sides = currentSides();
   for (const panel of panels.filter(({ figure }) => !figure.hidden)) {

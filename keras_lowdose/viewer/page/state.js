@@ -3,6 +3,7 @@
 const MOST_ZOOM = 40;
 /** So many presses of a key take the mark across what is on view. */
 const STEPS_ACROSS = 100;
+const PIXELS_AROUND_A_PLACE = 160;
 
 class State {
   layout = innerWidth < 700 ? "wipe" : "side";
@@ -23,7 +24,7 @@ class State {
       volumes: series.volumes.map((volume) => new Volume(series, volume)),
       cuts: series.cuts.map((cut) => new Cut(series, cut)),
     }));
-    this.openSeries(0);
+    this.openSeries(Math.max(this.allSeries.findIndex(({ check }) => check?.passed === false), 0));
   }
 
   get volume() {
@@ -99,6 +100,25 @@ class State {
   passThrough(point) {
     const pixel = this.cut.pixelAt(point);
     if (pixel) Object.assign(this, { voxel: this.cut.voxelOf(pixel, this.voxel), isMarked: true });
+  }
+
+  /** The volume and the voxel of the check's worst place, if the page holds them. */
+  get worstPlace() {
+    const { check, volumes, slice_numbers } = this.series;
+    if (!check) return null;
+    const volume = volumes.findIndex(({ number }) => number === check.worst_volume);
+    const slice = slice_numbers.indexOf(check.worst_slice);
+    return volume < 0 || slice < 0 ? null : { volume, voxel: [slice, check.row - 1, check.column - 1] };
+  }
+
+  goToWorstPlace() {
+    if (!this.worstPlace) return;
+    const { volume, voxel } = this.worstPlace;
+    this.openCut(this.series.cuts.find((cut) => cut.through === 0));
+    this.openVolume(volume);
+    Object.assign(this, { voxel, isMarked: true, showRemoved: true, strength: 1, pointer: null });
+    this.zoom = clamp(this.cut.width / PIXELS_AROUND_A_PLACE, 1, MOST_ZOOM);
+    if (this.zoom > 1) this.centre = this.mark;
   }
 
   /** The circle goes first, and then the mark. */

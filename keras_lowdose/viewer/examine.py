@@ -1,0 +1,99 @@
+"""What a comparison shows, and what the check makes of each of its volumes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from ..core.progress import Progress, tracked
+from ..core.types import Array
+from ..scans.array_series import ArraySeries
+from ..scans.check import Check, judge, read_slice, worst_of
+from ..scans.formats.names import volume_stem
+from ..scans.hounsfield import PADDING_BELOW_HU, shows_air
+from ..scans.mr.names import NamedPart
+from ..scans.mr.phase_units import wraps
+from ..scans.series import Slice
+from .match import Comparison
+from .scales import Scale, ct_scale, other_scales
+
+_SAMPLE_PLACES = (0.3, 0.5, 0.7)
+"""Where along a stack the slices lie from which its kind and its windows are chosen."""
+
+
+@dataclass(frozen=True, eq=False)
+class Examined:
+    comparison: Comparison
+    is_ct: bool
+    part: str = ""
+    checks: Sequence[Check] = ()
+    """One for each volume. A phase has none, and an average only that of its first repeat."""
+
+    @property
+    def worst(self) -> Check | None:
+        return worst_of(self.checks) if self.checks else None
+
+    @property
+    def verdict(self) -> str:
+        worst, (before, after) = self.worst, self.comparison.sources
+        text = worst.text if worst else "none for a phase; see that of its magnitude."
+        if before.is_our_result and not after.is_our_result:
+            return f"{text} BEFORE is a denoised result and AFTER is not: are they swapped?"
+        is_noisier = worst and worst.finding == "noisier"
+        return f"{text} Are BEFORE and AFTER swapped?" if is_noisier else text
+
+    def read(self, volume: int, indices: Iterable[int]) -> Iterator[Array]:
+        """Each slice as [before or after, row, column], with NaN where it has no value."""
+        for index in indices:
+            sides = np.array(self.comparison.read(volume, index))
+            has_value = np.isfinite(sides) & (sides > PADDING_BELOW_HU if self.is_ct else True)
+            yield np.where(has_value, sides, np.nan)
+
+    def scales(self, volume: int, indices: Sequence[int]) -> list[Scale]:
+        """Those that suit these slices."""
+        before, after = np.stack([*self.read(volume, _sample(indices))], axis=1)
+        return [ct_scale(before, after)] if self.is_ct else other_scales(before, after, self.part)
+
+
+def examine(comparison: Comparison, assume_hu: bool, progress: Progress) -> Examined:
+    """Every slice is checked, whether or not a page can hold it."""
+    before, after = comparison.before, comparison.after
+    indices = range(len(before.planes))
+    images = [before.read(0, index) for index in _sample(indices)]
+    is_ct = _is_ct(comparison, images, assume_hu)
+    examined = Examined(comparison, is_ct, "" if is_ct else _part(comparison, images))
+    if examined.part == "phase":
+        return examined
+    checks, planes = [], before.planes if before.is_placed else None
+    for volume in range(min(before.volumes, after.volumes)):
+        task = f"Checking volume {volume + 1}"
+        slices = tracked(examined.read(volume, indices), len(indices), task, progress)
+        readings = [read_slice(old, old - new) for old, new in slices]
+        checks.append(judge(readings, planes, volume=volume + 1 if after.volumes > 1 else None))
+    return replace(examined, checks=checks)
+
+
+def _sample(indices: Sequence[int]) -> list[int]:
+    return sorted({indices[int(at * len(indices))] for at in _SAMPLE_PLACES})
+
+
+def _is_ct(comparison: Comparison, images: list[Array], assume_hu: bool) -> bool:
+    sides = comparison.before, comparison.after
+    stated = {side.series.modality for side in sides if side.series is not None}
+    if "MR" in stated or any(side.is_complex for side in sides):
+        return False
+    if assume_hu or "CT" in stated:
+        return True
+    return shows_air(ArraySeries([Slice(image, np.isnan(image)) for image in images], ""))
+
+
+def _part(comparison: Comparison, images: list[Array]) -> str:
+    """A name such as `arterial_phase` makes no phase of values that do not wrap."""
+    names = (PurePosixPath(volume_stem(side.name)) for side in comparison.sources)
+    is_named = any(NamedPart.of(name).part == "phase" for name in names)
+    values = np.array(images)
+    known = values[np.isfinite(values)]
+    if is_named and np.isrealobj(known) and known.size and wraps(values, known.min(), known.max()):
+        return "phase"
+    return comparison.before.part or comparison.after.part
