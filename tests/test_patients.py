@@ -1,5 +1,6 @@
 """Which scans count as one patient's."""
 
+import json
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
 
@@ -68,17 +69,16 @@ def test_users_table_takes_the_place_of_headers_and_paths(tmp_path):
         read_patients(table)
 
 
-def test_run_that_began_under_an_earlier_rule_resumes_with_its_split(tmp_path, monkeypatch, caplog):
+def test_run_that_began_under_an_earlier_rule_resumes_with_its_split(tmp_path, monkeypatch):
     def stop(task, done):
-        if task.startswith("Training"):
+        if task == "Preparing slices":
             raise KeyboardInterrupt
 
-    def patients_of_run(out, **options):
-        recipe = keras_lowdose.load_recipe("ct1", **TINY)
-        caplog.clear()
-        with caplog.at_level("INFO", "keras_lowdose"), pytest.raises(KeyboardInterrupt):
-            keras_lowdose.train(None, tmp_path / "in", out, recipe=recipe, progress=stop, **options)
-        return sum(message.startswith("Patient ") for message in caplog.messages)
+    def split_of(name, **options):
+        options |= {"recipe": keras_lowdose.load_recipe("ct1", **TINY), "progress": stop}
+        with pytest.raises(KeyboardInterrupt):
+            keras_lowdose.train(None, tmp_path / "in", tmp_path / name, **options)
+        return json.loads((tmp_path / f"{name}.training/run.json").read_text())["data or minutes"]
 
     (tmp_path / "in/AiCE1").mkdir(parents=True)
     for seed in (1, 2):
@@ -86,7 +86,7 @@ def test_run_that_began_under_an_earlier_rule_resumes_with_its_split(tmp_path, m
         image.to_filename(tmp_path / f"in/AiCE1/p{seed}.nii")
     with monkeypatch.context() as patch:
         patch.setattr("keras_lowdose.training.prepare.group_patients", EARLIER_RULES[0])
-        assert patients_of_run(tmp_path / "old") == 1
-    assert patients_of_run(tmp_path / "old", resume=True) == 1
-    assert patients_of_run(tmp_path / "new") == 2
-    assert patients_of_run(tmp_path / "given", patients={"AiCE1": "one"}) == 1
+        as_one_patient = split_of("old")
+    assert split_of("old", resume=True) == as_one_patient
+    assert split_of("new") != as_one_patient
+    assert split_of("given", patients={"AiCE1": "one"}) == as_one_patient
