@@ -132,6 +132,8 @@ def _plan(pairs: list[Pair], varied: int, request: Request) -> Plan:
         with suppress(InputError):  # by this rule, `validate` may leave nobody to train on
             plan = plan_by(rule)
             if begun and plan.fingerprint == begun.facts.get(_DATA):
+                if rule is not group_patients:
+                    log.warning("This run keeps an earlier release's patients. Check them below.")
                 return plan
     return plan_by(group_patients)
 
