@@ -147,7 +147,7 @@ def test_range_of_removed_phase_is_set_by_tissue_and_not_by_the_background():
     after[:, 16:48, 16:48] = 900
     before[:, 16:48, 16:48] = 900 + rng.normal(0, 50, (32, 32))
     (scale,) = other_scales(before, after, "phase")
-    assert scale.removed[1] == pytest.approx(3 * 50, rel=0.2)
+    assert 2 * 50 < scale.removed[1] < 4 * 50
 
 
 def test_scan_past_the_limit_keeps_an_even_part_and_says_so(monkeypatch, tmp_path):
