@@ -11,10 +11,11 @@ from .options import AssumeHu, Json, Threads
 
 def command(
     low: Annotated[
-        list[Path] | None, Option(help="A low-dose scan or tree of scans. May repeat.")
+        list[Path] | None, Option(help="A noisy scan or tree of scans. May repeat.")
     ] = None,
     full: Annotated[
-        list[Path] | None, Option(help="Its full-dose twin. Without one, use `lowdose study`.")
+        list[Path] | None,
+        Option(help="Its full-dose twin or MR reference. CT without: `lowdose study`."),
     ] = None,
     model: Annotated[
         list[str] | None, Option(help="A model folder, .onnx file or `shipped`. May repeat.")
@@ -39,9 +40,12 @@ def command(
     json: Json = None,
     report: Annotated[Path | None, Option(metavar="F.html", help="Save a page.")] = None,
     assume_hu: AssumeHu = False,
+    mri: Annotated[
+        bool, Option("--mri", help="The scans are MR, though neither headers nor values show it.")
+    ] = False,
     threads: Threads = None,
 ) -> None:
-    """Score models, baselines and other tools' results on paired CT scans."""
+    """Score models, baselines and other tools' results on paired CT or MR scans."""
     from ..evaluation.evaluate import evaluate
 
     with progress_bar() as progress:
@@ -57,6 +61,7 @@ def command(
             json_path=json,
             report=report,
             assume_hu=assume_hu,
+            mri=mri,
             progress=progress,
         )
     show(*evaluation.tables())

@@ -7,6 +7,7 @@ from .core.threads import set_threads as set_threads
 from .evaluation.demo import Demo as Demo
 from .evaluation.demo import run_demo as run_demo
 from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.mr import MrEvaluation as MrEvaluation
 from .evaluation.results import Evaluation as Evaluation
 from .evaluation.study.results import Study as Study
 from .evaluation.study.run import study as study

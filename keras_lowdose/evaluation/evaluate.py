@@ -13,8 +13,9 @@ from ..scans.pairs import Pair, Sources, as_list, find_pairs, find_results, path
 from .baselines import baseline_methods
 from .methods import INPUT_METHOD, Method, Models, model_methods, named_models
 from .metrics import CONVENTION
+from .mr import MrEvaluation, evaluate_mr, is_mr
 from .outputs import saving
-from .pictures import Pictures
+from .pictures import Pictures, View
 from .results import FULL_DOSE, Evaluation, ScanFacts
 from .scoring import Scoring
 from .tally import Tally
@@ -35,14 +36,18 @@ def evaluate(
     json_path: StrPath | None = None,
     report: StrPath | None = None,
     assume_hu: bool = False,
+    mri: bool = False,
     progress: Progress = silent,
-) -> Evaluation:
+) -> Evaluation | MrEvaluation:
     """`lowdose evaluate`: what its JSON file holds, with one entry in `rows` for each method.
 
     `low` and `full` are as for `train`. `models` lists model folders, .onnx files, Keras models
     and functions of one slice in HU, or names them in a dict; None is the shipped model. `results`
     names what other tools made of `low`. Discs go into up to `disc_slices` slices, and cost each
     method one to four more runs of such a slice.
+
+    Of MR scans, `low` and the `results` are scored against the reference `full`. `mri` says that
+    they are MR, where neither headers nor values show it.
     """
     if full is None or not as_list(low):
         raise InputError(
@@ -54,7 +59,16 @@ def evaluate(
     with saving(json_path, report, scans, [model for _, model in named_models(models)]) as save:
         methods = [*model_methods(models), *baseline_methods(baselines, sigmas_hu)]
         check_blend(blend)
-        pairs = _check_pairs(find_pairs(low, full, assume_hu=assume_hu, progress=progress))
+        pairs = [] if mri else _ct_pairs(low, full, assume_hu, progress)
+        if not pairs:
+            if baselines or any(model is not None for _, model in named_models(models)):
+                raise InputError(
+                    "`models=` and `baselines=` are for CT. Denoise MR scans first, and score "
+                    "what comes out with `results=`."
+                )
+            scores, views = evaluate_mr(low, full, results, progress)
+            save(scores, partial(_mr_page, scores, views))
+            return scores
         for name, sources in results.items():
             made = find_results(name, sources, pairs, assume_hu=assume_hu, progress=progress)
             methods.append(Method(name, made=made))
@@ -68,7 +82,14 @@ def evaluate(
     return evaluation
 
 
-def _check_pairs(pairs: list[Pair]) -> list[Pair]:
+def _ct_pairs(low: Sources, full: Sources, assume_hu: bool, progress: Progress) -> list[Pair]:
+    """None where the scans are MR."""
+    try:
+        pairs = find_pairs(low, full, assume_hu=assume_hu, progress=progress)
+    except InputError:
+        if not assume_hu and any(map(is_mr, as_list(full)[:1])):
+            return []
+        raise
     for pair in pairs:
         if pair.low is None:
             raise InputError(f"{pair.full.name} has no `low=` to be scored against.")
@@ -132,3 +153,9 @@ def _page(evaluation: Evaluation, pictures: Pictures) -> str:
     from .report import render  # Matplotlib takes a second to load
 
     return render(evaluation, pictures)
+
+
+def _mr_page(evaluation: MrEvaluation, views: list[View]) -> str:
+    from .report import render_mr
+
+    return render_mr(evaluation, views)

@@ -32,18 +32,25 @@ def window_psnr_db(image: Array, reference: Array, inside: Array | None = None) 
     return float(clipped_db - 20 * np.log10(PSNR_RANGE_HU / (high - low)))
 
 
-def ssim(image: Array, reference: Array, inside: Array | None = None) -> float:
+def ssim_map(image: Array, reference: Array, data_range: float) -> Array:
+    """The structural similarity around each pixel."""
     from skimage.metrics import structural_similarity
 
-    low, high = SOFT_TISSUE_WINDOW_HU
     _, local = structural_similarity(
-        np.clip(image, low, high, dtype=np.float64),
-        np.clip(reference, low, high, dtype=np.float64),
-        data_range=high - low,
+        image,
+        reference,
+        data_range=data_range,
         gaussian_weights=True,
         use_sample_covariance=False,
         full=True,
     )
+    return np.asarray(local)
+
+
+def ssim(image: Array, reference: Array, inside: Array | None = None) -> float:
+    low, high = SOFT_TISSUE_WINDOW_HU
+    image, reference = (np.clip(hu, low, high, dtype=np.float64) for hu in (image, reference))
+    local = ssim_map(image, reference, high - low)
     # Like scikit-image, leave out the border that the window overhangs.
     core = (slice(SSIM_WINDOW_PIXELS // 2, -(SSIM_WINDOW_PIXELS // 2)),) * 2
     return float(np.mean(local[core] if inside is None else local[core][inside[core]]))

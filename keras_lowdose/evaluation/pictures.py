@@ -15,7 +15,7 @@ _ZOOM_PIXELS = 96
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """`images` are [3, row, column]: low-dose, result and full-dose, in HU."""
+    """`images` are [3, row, column]: low-dose, result and full-dose. MR has the last two."""
 
     title: str
     images: Array

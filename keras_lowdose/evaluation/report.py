@@ -1,5 +1,6 @@
 """An evaluation as one HTML page that needs no other file."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
@@ -7,6 +8,8 @@ from matplotlib.ticker import MaxNLocator
 
 from ..scans.hounsfield import SOFT_TISSUE_WINDOW_HU
 from ..scans.preview import grey
+from ..scans.windows import Window, full_window
+from .mr import MrEvaluation
 from .page import (
     FREQUENCY_LABEL,
     POWER_LABEL,
@@ -22,6 +25,8 @@ from .results import Evaluation, Row
 
 _DIFFERENCE_WINDOW_HU = (-100.0, 100.0)
 _PANELS = ("Low dose", "Result", "Full dose", "Result minus full dose")
+_MR_PANELS = ("Result", "Reference", "Result minus reference")
+_MR_DIFFERENCE_SHARE = 0.2
 
 
 def render(evaluation: Evaluation, pictures: Pictures) -> str:
@@ -34,23 +39,40 @@ def render(evaluation: Evaluation, pictures: Pictures) -> str:
         tables=evaluation.tables(with_paths=False),
         plots=plots,
         method=pictures.method,
-        views=[_view(view) for view in pictures.views()],
+        views=[
+            _view(view, _PANELS, SOFT_TISSUE_WINDOW_HU, _DIFFERENCE_WINDOW_HU)
+            for view in pictures.views()
+        ],
         windows="Shown from {:g} to {:g} HU; differences from {:g} to {:g} HU.".format(
             *SOFT_TISSUE_WINDOW_HU, *_DIFFERENCE_WINDOW_HU
         ),
     )
 
 
-def _view(view: View) -> dict[str, Any]:
-    _, result, full = view.images
-    images = [grey(image, SOFT_TISSUE_WINDOW_HU) for image in view.images]
-    images.append(grey(result - full, _DIFFERENCE_WINDOW_HU))
+def render_mr(evaluation: MrEvaluation, views: list[View]) -> str:
+    shown = []
+    for view in views:
+        window = full_window(view.images[-1])
+        reach = _MR_DIFFERENCE_SHARE * window[1]
+        shown.append(_view(view, _MR_PANELS, window, (-reach, reach)))
+    return fill(
+        "report.html.jinja",
+        modality="MR",
+        findings=evaluation.findings(),
+        tables=evaluation.tables(),
+        method="each method's worst slice",
+        views=shown,
+        windows=f"Differences are shown to ±{_MR_DIFFERENCE_SHARE:.0%} of the brightest tissue.",
+    )
+
+
+def _view(view: View, names: Sequence[str], window: Window, narrow: Window) -> dict[str, Any]:
+    *_, result, full = view.images
+    images = [*(grey(image, window) for image in view.images), grey(result - full, narrow)]
     return {
         "title": view.title,
         "aspect": full.shape[1] * view.spacing_mm[1] / (full.shape[0] * view.spacing_mm[0]),
-        "panels": [
-            (name, png_uri(image.save)) for name, image in zip(_PANELS, images, strict=True)
-        ],
+        "panels": [(name, png_uri(image.save)) for name, image in zip(names, images, strict=True)],
     }
 
 

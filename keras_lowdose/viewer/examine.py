@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -10,10 +9,7 @@ from ..core.progress import Progress, tracked
 from ..core.types import Array
 from ..scans.array_series import ArraySeries
 from ..scans.check import Check, judge, read_slice, worst_of
-from ..scans.formats.names import volume_stem
 from ..scans.hounsfield import PADDING_BELOW_HU, shows_air
-from ..scans.mr.names import NamedPart
-from ..scans.mr.phase_units import wraps
 from ..scans.series import Slice
 from .match import Comparison
 from .scales import Scale, ct_scale, other_scales
@@ -60,9 +56,9 @@ def examine(comparison: Comparison, assume_hu: bool, progress: Progress) -> Exam
     """Every slice is checked, whether or not a page can hold it."""
     before, after = comparison.before, comparison.after
     indices = range(len(before.planes))
-    images = [before.read(0, index) for index in _sample(indices)]
-    is_ct = _is_ct(comparison, images, assume_hu)
-    examined = Examined(comparison, is_ct, "" if is_ct else _part(comparison, images))
+    is_ct = _is_ct(comparison, assume_hu)
+    part = "phase" if before.is_phase or after.is_phase else before.part or after.part
+    examined = Examined(comparison, is_ct, "" if is_ct else part)
     if examined.part == "phase":
         return examined
     checks, planes = [], before.planes if before.is_placed else None
@@ -78,22 +74,13 @@ def _sample(indices: Sequence[int]) -> list[int]:
     return sorted({indices[int(at * len(indices))] for at in _SAMPLE_PLACES})
 
 
-def _is_ct(comparison: Comparison, images: list[Array], assume_hu: bool) -> bool:
+def _is_ct(comparison: Comparison, assume_hu: bool) -> bool:
     sides = comparison.before, comparison.after
     stated = {side.series.modality for side in sides if side.series is not None}
     if "MR" in stated or any(side.is_complex for side in sides):
         return False
     if assume_hu or "CT" in stated:
         return True
+    indices = _sample(range(len(comparison.before.planes)))
+    images = [comparison.before.read(0, index) for index in indices]
     return shows_air(ArraySeries([Slice(image, np.isnan(image)) for image in images], ""))
-
-
-def _part(comparison: Comparison, images: list[Array]) -> str:
-    """A name such as `arterial_phase` makes no phase of values that do not wrap."""
-    names = (PurePosixPath(volume_stem(side.name)) for side in comparison.sources)
-    is_named = any(NamedPart.of(name).part == "phase" for name in names)
-    values = np.array(images)
-    known = values[np.isfinite(values)]
-    if is_named and np.isrealobj(known) and known.size and wraps(values, known.min(), known.max()):
-        return "phase"
-    return comparison.before.part or comparison.after.part

@@ -3,12 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePosixPath
 
 import numpy as np
 
 from ..core.types import Image
 from ..scans.formats.dicom.series import DicomSeries
+from ..scans.formats.names import volume_stem
 from ..scans.geometry import Plane
+from ..scans.mr.names import NamedPart
+from ..scans.mr.phase_units import wraps
 from ..scans.series import Series, Slice
 
 
@@ -40,6 +44,15 @@ class Stack:
     @cached_property
     def is_complex(self) -> bool:
         return np.iscomplexobj(self.read(0, 0))
+
+    @cached_property
+    def is_phase(self) -> bool:
+        """A name such as `arterial_phase` makes no phase of values that do not wrap."""
+        if self.part or NamedPart.of(PurePosixPath(volume_stem(self.name))).part != "phase":
+            return self.part == "phase"
+        values = self.read(0, len(self.planes) // 2)
+        known = values[np.isfinite(values)]
+        return bool(np.isrealobj(known) and known.size and wraps(values, known.min(), known.max()))
 
     def release(self) -> None:
         if self.series is not None:
