@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ...geometry import TOLERANCE_MM, unit
+from ...geometry import TOLERANCE_MM
 from ...labels import PARTS
 from .frames import Frame
 from .placing import Basis
@@ -69,7 +69,7 @@ def _placed(frames: list[Frame]) -> list[Frame]:
     first, locations_mm = frames[0], [frame.location_mm for frame in frames]
     has_one_position = all(frame.plane.coincides_with(first.plane, 0) for frame in frames)
     if has_one_position and np.ptp(locations_mm) > TOLERANCE_MM:
-        along = unit(first.step_mm)
+        along = first.plane.normal
         return [
             replace(frame, plane=frame.plane.moved(mm * along), basis=Basis.SLICE_LOCATION)
             for frame, mm in zip(frames, locations_mm, strict=True)
