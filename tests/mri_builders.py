@@ -72,7 +72,7 @@ def without_network(monkeypatch):
     """Put `smoothed` in its place. Returns the list of the volumes and settings that it gets."""
     given = []
 
-    def stand_in(volumes, settings, name, progress):
+    def stand_in(volumes, settings, name, progress, noise_scan=None):
         check_size(volumes.shape, name)
         given.append((volumes, settings))
         found = [NoiseFound(SIGMA, (SIGMA, SIGMA), 10, [0, 0, 0], "a test")] * len(volumes)

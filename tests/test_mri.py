@@ -8,7 +8,10 @@ from scipy import ndimage
 
 import keras_lowdose
 from keras_lowdose.mri.denoise import Settings, denoise_volumes
+from keras_lowdose.mri.kspace import refuse_kspace
 from keras_lowdose.mri.methods import noisier2noise
+from keras_lowdose.mri.methods.gated_dct import GatedDct
+from keras_lowdose.mri.noise.model import Correlation
 
 SIGMA = 0.1
 
@@ -48,6 +51,57 @@ def test_published_method_removes_about_half_the_noise():
     noisy = (CLEAN + noise())[0]
     result = keras_lowdose.denoise_mri(noisy, method="noisier2noise")
     assert 0.45 < np.std(result - CLEAN[0]) / np.std(noisy - CLEAN[0]) < 0.7
+
+
+def test_written_out_gradients_are_those_of_finite_differences():
+    rng = np.random.default_rng(0)
+    network = GatedDct((2, 4, 4), 2, 3.0, 1.0, Correlation(((), (0.3,), ())), rng)
+    network.weights = [weight + rng.normal(0, 0.1, weight.shape) for weight in network.weights]
+    tiles, by_total, by_weights = rng.normal(size=(3, 3, 10, 8, 2))
+    usual = rng.normal(size=(32, 2))
+
+    def loss():
+        total, weights, _ = network(tiles, usual)
+        return np.sum(total * by_total + weights * by_weights)
+
+    gradients = network(tiles, usual)[2](by_total, by_weights)
+    for weight, gradient in zip(network.weights, gradients, strict=True):
+        step, before = 1e-7 * rng.normal(size=weight.shape), loss()
+        weight += step
+        assert loss() - before == pytest.approx(np.sum(gradient * step), rel=1e-3)
+
+
+def test_small_lesions_keep_their_contrast(data):
+    scan = voxels_of(data / "mri/55mT/flair_two_repeats.nii.gz")[..., 0]
+    where = np.zeros(scan.shape, bool)
+    for place in range(4):
+        where[40 + 8 * (place % 2) : 90 : 16, 36 + 8 * (place // 2) : 84 : 16, place] = True
+    where = ndimage.binary_dilation(where, np.ones((3, 3, 1)))
+    lesions = 0.21 * ndimage.gaussian_filter(scan, (2, 2, 0)) * where
+    change = keras_lowdose.denoise_mri(scan + lesions) - keras_lowdose.denoise_mri(scan)
+    assert np.vdot(lesions, change).real / np.vdot(lesions, lesions).real > 0.68
+
+
+@pytest.mark.parametrize(
+    "shift", [np.asarray, np.fft.fftshift, lambda k: np.fft.fftshift(k)[:, 30:]]
+)
+def test_kspace_is_refused_by_name(shift):
+    with pytest.raises(keras_lowdose.InputError, match="is k-space"):
+        keras_lowdose.denoise_mri(shift(np.fft.fft2(CLEAN * PHASE + noise())))
+
+
+@pytest.mark.parametrize("radius", [0.08, 0.3])
+def test_small_object_in_the_middle_is_no_kspace(radius):
+    vial = np.hypot(*np.ogrid[-1:1:96j, -1:1:96j]) < radius
+    assert refuse_kspace((vial + 0.1 * noise())[None], "scan") is None
+
+
+def test_lone_zeros_of_a_signed_map_are_denoised_and_its_mask_stays():
+    noisy = (np.rint(CLEAN + white().real) * BODY)[0]
+    result = keras_lowdose.denoise_mri(noisy)
+    assert gain_db(result, noisy, CLEAN[0], BODY[0]) > 8
+    assert result[BODY[0]].mean() == pytest.approx(noisy[BODY[0]].mean(), rel=0.03)
+    assert not result[:8].any()
 
 
 def test_brain_scan_reaches_bm4d(data):
@@ -117,6 +171,8 @@ def test_result_tells_what_was_found_and_blends():
         ("known_truth/masked_snr100", 0),
         ("known_truth/noisy_centre", 3.3),
         ("zero_filled/magnitude", 3),
+        ("interpolated/noisy", 2),
+        ("floor_overrated/noisy", 1),
     ],
 )
 def test_real_anatomy_comes_closer_to_its_truth_and_no_darker(data, name, least_db):

@@ -265,8 +265,7 @@ def test_json_has_the_gain_only_where_there_are_repeats(lowdose, tmp_path):
 
     flat = 100 + noise(3)
     true_db = 20 * np.log10(np.std(flat - 100) / np.std(smoothed(flat) - 100))
-    assert gains(flat) == pytest.approx([true_db] * 3, abs=0.5)
-    assert gains(flat, "--average") == [pytest.approx(true_db, abs=0.5), None, None]
+    assert gains(flat) == gains(flat, "--average") == [pytest.approx(true_db, abs=0.5), None, None]
     assert gains(flat * np.reshape([1, 0.8, 0.6], (3, 1, 1, 1))) == [None] * 3
 
 

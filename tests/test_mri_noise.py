@@ -9,7 +9,7 @@ from keras_lowdose.mri.methods.interleave import join, split
 from keras_lowdose.mri.noise.estimate import estimate_noise
 from keras_lowdose.mri.noise.extent import noisy_voxels
 from keras_lowdose.mri.noise.floor import coils_with_level, floor_of
-from keras_lowdose.mri.noise.model import Correlation
+from keras_lowdose.mri.noise.model import UNPROVEN_FLOOR, Correlation
 
 
 def measure(scan):
@@ -26,7 +26,7 @@ def sigma_range(noise, true):
 def test_noise_that_triples_in_the_centre_is_mapped(form, masked):
     noise = measure(form(CLEAN * PHASE + 0.05 * CENTRE * white()) * (BODY if masked else 1))
     assert sigma_range(noise, 0.05 * CENTRE) == pytest.approx(1, abs=0.17)
-    assert (noise.correlation.neighbours, noise.zero_filling) == ([0, 0, 0], (1, 1))
+    assert (noise.correlation.neighbours, noise.enlargement) == ([0, 0, 0], (1, 1))
 
 
 @pytest.mark.parametrize("form", [np.asarray, np.abs])
@@ -44,8 +44,20 @@ def test_correlation_is_found_along_its_axis(form, axis):
 @pytest.mark.parametrize("factor", [1.5, 2, 3])
 def test_zero_filling_is_read_off_the_spectrum(form, factor):
     noise = measure(form(zero_filled((CLEAN * PHASE + 0.15 * white())[:2], factor)))
-    assert noise.zero_filling == pytest.approx((factor, factor), rel=0.04)
+    assert noise.enlargement == pytest.approx((factor, factor), rel=0.04)
     assert np.median(noise.sigma) == pytest.approx(0.15, rel=0.06)
+
+
+@pytest.mark.parametrize(("factor", "order"), [(2, 1), (2, 3), (1.5, 1), (1.5, 3), (2, 0)])
+@pytest.mark.parametrize("cropped", [0, 1])
+def test_noise_of_an_interpolated_scan_is_measured(factor, order, cropped):
+    noisy, clean = (
+        ndimage.zoom(x[:2], (1, factor, factor), order=order)[:, cropped:, cropped:]
+        for x in (1 + CLEAN + 0.1 * white().real, 1 + CLEAN)
+    )
+    noise = measure(np.rint(100 * noisy))
+    assert noise.enlargement == pytest.approx((factor, factor), rel=0.1)
+    assert 0.75 < np.median(noise.sigma) / (100 * np.std(noisy - clean)) < 1.1
 
 
 @pytest.mark.parametrize(("coils", "sigma"), [(1, 0.5), (1, 0.02), (4, 0.3), (32, 0.1), (32, 0.3)])
@@ -55,11 +67,16 @@ def test_coils_are_counted_in_the_background(coils, sigma):
     assert sigma_range(noise, sigma) == pytest.approx(1, abs=0.07)
 
 
-@pytest.mark.parametrize("coils", [1, 4])
-def test_floor_of_a_masked_scan_is_found_in_its_dark_tissue(coils):
-    noise = measure(magnitude(CLEAN, 0.4, coils) * BODY)
-    floor = floor_of(noise.coils).level * noise.floor_scale * noise.sigma[0][BODY].mean()
-    assert floor == pytest.approx(0.4 * floor_of(coils).level, rel=0.1)
+def test_floor_of_one_coil_is_found_where_masked_tissue_reaches_it():
+    noise = measure(magnitude(CLEAN, 0.4) * BODY)
+    assert (noise.coils, noise.coils_source) == (1, "the dark tissue")
+    assert noise.floor_scale * noise.sigma[0][BODY].mean() == pytest.approx(0.4, rel=0.1)
+
+
+@pytest.mark.parametrize(("coils", "sigma"), [(1, 0.05), (4, 0.2), (4, 0.4), (32, 0.2)])
+def test_floor_that_nothing_shows_is_kept(coils, sigma):
+    noise = measure(magnitude(CLEAN, sigma, coils) * BODY)
+    assert (noise.coils, noise.coils_source) == (None, UNPROVEN_FLOOR)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -71,10 +88,11 @@ def test_even_tissue_is_not_taken_for_the_floor_of_many_coils(scan, seed):
     assert noise.coils in (None, 1)
 
 
-def test_floor_of_many_coils_that_rises_with_the_noise_is_not_taken_for_a_map():
-    noise = measure(magnitude(CLEAN, 0.15 * CENTRE, 32))
-    floor = floor_of(noise.coils).level * noise.floor_scale * noise.sigma[0] / CENTRE
-    assert floor[BODY].mean() == pytest.approx(0.15 * floor_of(32).level, rel=0.15)
+@pytest.mark.parametrize("coils", [4, 32])
+def test_floor_that_rises_with_the_noise_is_never_overrated(coils):
+    noise = measure(magnitude(CLEAN, 0.15 * CENTRE, coils))
+    floor = floor_of(noise.coils or 1).level * noise.floor_scale * noise.sigma[0] / CENTRE
+    assert floor[BODY].mean() < 0.15 * floor_of(coils).level
 
 
 def test_floor_of_zero_filled_coils_is_found():
@@ -122,6 +140,35 @@ def test_repeats_give_sigma_where_texture_hides_it():
     noise = measure(np.stack([magnitude(textured, 0.03, seed=k) * BODY for k in range(3)]))
     assert "differences" in noise.source
     assert sigma_range(noise, 0.03) == pytest.approx(1, abs=0.06)
+
+
+def test_bright_textured_volume_has_the_noise_of_the_others():
+    """As the b = 0 volume of a diffusion series does."""
+    b0 = 8 * CLEAN * (1 + 0.1 * white(9).real)
+    scans = [magnitude(x, 0.05, seed=k) * BODY for k, x in enumerate([b0, CLEAN, CLEAN, CLEAN])]
+    assert np.median(measure(np.stack(scans)).sigma, axis=(1, 2, 3)) == pytest.approx(
+        0.05, rel=0.06
+    )
+
+
+def test_white_noise_is_seen_under_strong_smooth_texture():
+    texture = ndimage.gaussian_filter(white(3).real, (0, 1, 1))
+    noise = measure((3 + texture + 0.05 * white().real) * BODY)
+    assert np.median(noise.sigma) == pytest.approx(0.05, rel=0.12)
+
+
+def test_volume_computed_from_the_others_does_not_hide_the_noise():
+    scans = [magnitude(CLEAN[:2], 0.05, seed=k) for k in range(8)]
+    noise = measure(np.stack([*scans, np.prod(scans, axis=0) ** (1 / 8)]) * BODY[:2])
+    assert np.median(noise.sigma[:8]) == pytest.approx(0.05, rel=0.06)
+
+
+@pytest.mark.parametrize("sigma", [0.6, 1, 3])
+def test_signed_integers_are_measured_though_many_are_zero(sigma):
+    """An ASL subtraction map."""
+    noise = measure(np.rint(sigma * (0.3 * CLEAN + white().real)) * BODY)
+    assert np.median(noise.sigma) == pytest.approx(np.hypot(sigma, 12**-0.5), rel=0.1)
+    assert noise.coils is None
 
 
 def test_copies_are_not_taken_for_repeats():
@@ -179,5 +226,5 @@ def test_floor_agrees_with_the_non_central_chi_distribution(coils):
 def test_interleaved_images_join_again():
     volumes = np.arange(2 * 3 * 7 * 11).reshape(2, 3, 7, 11)
     parts = split(volumes, (2, 3))
-    np.testing.assert_array_equal(parts[6], volumes[1, :, ::2, ::3])
+    np.testing.assert_array_equal(parts[1, 0], volumes[1, :, ::2, ::3])
     np.testing.assert_array_equal(join(parts, (2, 3), volumes.shape), volumes)

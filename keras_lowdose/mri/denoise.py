@@ -13,11 +13,13 @@ from ..core.errors import InputError
 from ..core.progress import Progress, silent
 from ..core.types import Array
 from ..scans.series import Derivation
+from .kspace import refuse_kspace
 from .methods.apply import DEFAULT_METHOD as DEFAULT_METHOD
 from .methods.apply import MODULE_OF_METHOD, SMALLEST_SIDE, expected_values
 from .noise.estimate import estimate_noise
-from .noise.extent import noisy_voxels
-from .noise.model import Noise
+from .noise.extent import is_signed, noisy_voxels
+from .noise.model import NO_FLOOR, Noise
+from .noise.noise_scan import noise_from_scan
 from .repeats import average_repeats
 
 MAX_VOXELS = 2**26
@@ -28,7 +30,8 @@ class Settings:
     """`sigma` is the noise of one real channel of one repeat, in the scan's own units.
 
     `blend` is the share of the denoised image. Without `remove_floor` the means are kept, as
-    they must be in a quantitative map such as ADC or T1.
+    they must be in a quantitative map such as ADC or T1. `separately` denoises each volume of a
+    series by itself.
     """
 
     method: str = DEFAULT_METHOD
@@ -37,6 +40,7 @@ class Settings:
     seed: int = 0
     blend: float = 1.0
     remove_floor: bool = True
+    separately: bool = False
 
     def __post_init__(self) -> None:
         check_blend(self.blend)
@@ -44,6 +48,11 @@ class Settings:
             raise InputError(f"The method is {' or '.join(MODULE_OF_METHOD)}; got {self.method!r}.")
         if self.sigma is not None and not 0 < self.sigma < math.inf:
             raise InputError(f"`sigma=` must be above 0; got {self.sigma}.")
+
+    @property
+    def joins(self) -> bool:
+        """The published method stays as it was published."""
+        return self.method == DEFAULT_METHOD and not self.separately
 
     @property
     def derivation(self) -> Derivation:
@@ -68,7 +77,7 @@ class NoiseFound:
     neighbours: list[float]
     source: str
     coils: float | None = None
-    coils_source: str = "no sign of a noise floor"
+    coils_source: str = NO_FLOOR
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,11 +109,17 @@ def check_size(shape: tuple[int, ...], name: str) -> None:
 
 
 def denoise_volumes(
-    volumes: Array, settings: Settings, name: str, progress: Progress = silent
+    volumes: Array,
+    settings: Settings,
+    name: str,
+    progress: Progress = silent,
+    *,
+    noise_scan: Array | None = None,
 ) -> Result:
     """`volumes` are [volume, slice, row, column], at any scale.
 
-    Zeros, NaN and areas of one value stay as they are.
+    Zeros, NaN and areas of one value stay as they are, but for lone zeros among signed values.
+    `noise_scan` has the same axes and scale, and holds noise alone.
     """
     check_size(volumes.shape, name)
     volumes = volumes.astype(np.result_type(volumes.dtype, np.float32), copy=False)
@@ -114,9 +129,17 @@ def denoise_volumes(
     unit = float(np.quantile(np.abs(volumes[valid]), 0.99))
     single = np.complex64 if np.iscomplexobj(volumes) else np.float32
     scaled = (np.where(valid, volumes, 0) / unit).astype(single, order="C")
+    refuse_kspace(scaled, name)
 
-    noisy = noisy_voxels(volumes)
-    noise = _noise_model(scaled, noisy, settings, unit, name)
+    noisy, signed = noisy_voxels(volumes), is_signed(volumes)
+    valid |= noisy & signed
+    noise = estimate_noise(scaled, noisy, settings.remove_floor)
+    if noise_scan is None:
+        noise = _at_given_sigma(noise, noisy, settings.sigma and settings.sigma / unit, name)
+    else:
+        has_floor = settings.remove_floor and not (signed or np.iscomplexobj(volumes))
+        enlargement = noise.enlargement if noise else Noise.enlargement
+        noise = noise_from_scan(noise_scan / np.float32(unit), scaled, enlargement, has_floor, name)
     changed = valid & noisy if noisy.any() else valid
     found = [
         _summary(noise, index, scaled[index], changed[index], unit) for index in range(len(valid))
@@ -129,29 +152,28 @@ def denoise_volumes(
         volumes = np.where(valid, scaled * unit, volumes[:1])
 
     _fill_holes(scaled, ~np.isfinite(volumes))
-    with_floor = expected_values(scaled, changed, noise, settings.method, settings.seed, progress)
+    with_floor = expected_values(
+        scaled, changed, noise, settings.method, settings.seed, progress, joined=settings.joins
+    )
 
     def finished(denoised: Array) -> Array:
         return np.where(changed, (scaled + settings.blend * (denoised - scaled)) * unit, volumes)
 
     kept = finished(with_floor)
-    has_floor = settings.remove_floor and noise.coils is not None
-    after = finished(noise.without_floor(with_floor)) if has_floor else kept
+    after = kept if noise.coils is None else finished(noise.without_floor(with_floor))
     return Result(volumes, after, found, noise.sigma * unit * changed, kept, noise.over_measured)
 
 
-def _noise_model(scaled: Array, noisy: Array, settings: Settings, unit: float, name: str) -> Noise:
-    noise = estimate_noise(scaled, noisy, settings.remove_floor)
-    if settings.sigma is None:
+def _at_given_sigma(noise: Noise | None, noisy: Array, given: float | None, name: str) -> Noise:
+    if given is None:
         if noise is None:
             raise InputError(
                 f"{name} has no noisy background or flat tissue, so its noise cannot be measured. "
-                "Give the standard deviation with `sigma=`."
+                "Give the standard deviation with `sigma=`, or a `noise_scan=`."
             )
         return noise
-    given = settings.sigma / unit
     if noise is None:
-        return Noise(np.full(scaled.shape, given, np.float32))
+        return Noise(np.full(noisy.shape, given, np.float32))
     ratio = given / float(np.sqrt(np.mean(noise.sigma[noisy] ** 2)))
     floor_scale = noise.floor_scale / ratio
     noise = replace(noise, over_measured=ratio)

@@ -50,7 +50,7 @@ def denoise_mri_files(
     MATLAB, .npz or ISMRMRD files that hold several.
     """
     settings = Settings(method, sigma, average, seed, blend, remove_floor=not keep_floor)
-    denoiser = Run(settings, judge=True, judge_average=json_path is not None)
+    denoiser = Run(settings, judge=True, judge_first=json_path is not None)
     work = partial(Denoising, denoiser)
     recorded = asdict(settings) | ({"variable": variable} if variable else {})
     task = Task("MR", "denoised", recorded, work, Outcome, device=lambda: denoiser.device)

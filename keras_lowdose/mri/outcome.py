@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ..core.results import Result
 from ..scans.check import Check
+from .noise.model import UNPROVEN_FLOOR
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class VolumeNoise(Result):
         )
         if self.coils is not None:
             text += f", noise floor of {self.coils:.3g} coil(s) removed"
+        elif self.coils_source == UNPROVEN_FLOOR:
+            text += ", any floor kept (the phase or a noise scan would settle it)"
         if self.gain_db is not None:
             text += f", gain {self.gain_db:.1f} dB by the other repeats"
         return text

@@ -1,14 +1,19 @@
 """The smooth part of a scan's phase."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy import fft, ndimage
 
 from ..core.types import Array
 
-_SMOOTHING_PX = 7.0
+_WIDTHS_PX = (7.0, 7.0)
+"""Each pass takes up the curvature that those before it blurred. Narrower ones follow the noise."""
+SERIES_WIDTHS = (6.0, 4.0, 3.2)
+"""In measured samples. Phase that is left over would spread the anatomy over more components."""
 
 
-def smooth_phase(volume: Array) -> Array:
+def smooth_phase(volume: Array, widths_px: tuple[float, ...] = _WIDTHS_PX) -> Array:
     """The slowly varying phase of each slice, as complex numbers of length 1.
 
     Dividing by it moves the anatomy into the real channel and leaves the other almost pure noise.
@@ -18,9 +23,14 @@ def smooth_phase(volume: Array) -> Array:
     down, across = np.unravel_index(spectrum.argmax(), spectrum.shape)
     ramp = np.add.outer(down * np.arange(rows) / rows, across * np.arange(columns) / columns)
     phase = np.exp(2j * np.pi * ramp).astype(np.complex64)
-    for _ in range(2):  # the second pass takes up the curvature that the first one blurs
-        rest = ndimage.gaussian_filter(
-            volume * phase.conj(), _SMOOTHING_PX, axes=(1, 2), truncate=3
-        )
-        phase = phase * np.exp(1j * np.angle(rest))
+    for width_px in widths_px:
+        rest = _blur(rows, width_px) @ (volume * phase.conj()) @ _blur(columns, width_px).T
+        length = np.abs(rest)
+        phase = phase * np.divide(rest, length, out=np.ones_like(rest), where=length > 1e-30)
     return phase
+
+
+@lru_cache(maxsize=8)
+def _blur(size: int, width_px: float) -> Array:
+    """A Gaussian filter as a matrix, which is many times as fast."""
+    return ndimage.gaussian_filter1d(np.eye(size, dtype=np.float32), width_px, 0, truncate=3)

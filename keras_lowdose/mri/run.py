@@ -7,11 +7,12 @@ from dataclasses import asdict, dataclass, field, replace
 import numpy as np
 
 from ..core.progress import Progress, silent
+from ..core.threads import cpu_device
 from ..core.types import Array
 from ..scans.geometry import Plane
 from ..scans.series import Derivation
 from .checks import check_volumes
-from .denoise import Result, Settings, denoise_volumes
+from .denoise import DEFAULT_METHOD, Result, Settings, denoise_volumes
 from .outcome import VolumeNoise
 from .parts import Denoised, Parts, denoise_parts
 from .repeats import gain_by_repeats_db
@@ -26,18 +27,21 @@ Origin = tuple[str, int]
 class Run:
     """Denoises scan after scan, and collects their `noise`.
 
-    With `judge`, each volume's result is scored by the other repeats. An average leaves none for
-    that, so with `judge_average` its first repeat is denoised once more, by itself.
+    With `judge`, each volume's result is scored by the other repeats. Once they are joined or
+    averaged, none is independent of it, so `judge_first` denoises the first once more, by itself.
     """
 
     settings: Settings
     progress: Progress = silent
     judge: bool = False
-    judge_average: bool = False
+    judge_first: bool = False
+    noise_scan: Array | None = None
     noise: list[VolumeNoise] = field(default_factory=list)
 
     @property
     def device(self) -> str:
+        if self.settings.method == DEFAULT_METHOD:
+            return cpu_device()
         from ..core.backend import tensorflow_device
 
         return tensorflow_device()
@@ -69,7 +73,7 @@ class Run:
             settings = self.settings
             if map_of or is_signed:
                 settings = replace(settings, remove_floor=False)
-            result = denoise_volumes(volumes, settings, name, self.progress)
+            result = self._denoise(volumes, settings, name)
             is_judged = self.judge and may_be_repeats
             gains = self._gains(volumes, result, settings, name) if is_judged else []
             places = origins or [(name, index + 1) for index in range(len(volumes))]
@@ -88,11 +92,15 @@ class Run:
     def _gains(
         self, volumes: Array, result: Result, settings: Settings, name: str
     ) -> list[float | None]:
-        if len(volumes) == 1 or (settings.average and not self.judge_average):
+        is_mixed = settings.average or settings.joins
+        if len(volumes) == 1 or (is_mixed and not self.judge_first):
             return []
         sigma = np.array([found.sigma for found in result.noise])
         if not sigma.all():  # an empty volume
             return []
-        if settings.average:
-            result = denoise_volumes(volumes[:1], settings, name, self.progress)
+        if is_mixed:
+            result = self._denoise(volumes[:1], settings, name)
         return gain_by_repeats_db(volumes, result.with_floor, sigma)
+
+    def _denoise(self, volumes: Array, settings: Settings, name: str) -> Result:
+        return denoise_volumes(volumes, settings, name, self.progress, noise_scan=self.noise_scan)

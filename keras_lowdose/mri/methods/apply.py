@@ -1,5 +1,6 @@
 """Run a method on a scan under a noise model."""
 
+from functools import partial
 from importlib import import_module
 
 import numpy as np
@@ -8,8 +9,9 @@ from scipy import ndimage
 from ...core.progress import Progress, silent
 from ...core.types import Array
 from ..noise.model import Noise
-from ..phase import smooth_phase
+from ..phase import SERIES_WIDTHS, smooth_phase
 from .interleave import join, split
+from .joined import denoise_joined
 
 DEFAULT_METHOD = "gated-dct"
 MODULE_OF_METHOD = {DEFAULT_METHOD: "recorrupted", "noisier2noise": "noisier2noise"}
@@ -25,6 +27,8 @@ def expected_values(
     method: str = DEFAULT_METHOD,
     seed: int = 0,
     progress: Progress = silent,
+    *,
+    joined: bool = False,
 ) -> Array:
     """What each voxel would average over many repeats, which includes a magnitude's floor.
 
@@ -32,17 +36,29 @@ def expected_values(
     with a σ of 1, with the anatomy turned into the real channel, and at the measured resolution.
     """
     module = import_module(f".{MODULE_OF_METHOD[method]}", __package__)
-    unit = noise.sigma
+    unit, filled = noise.sigma, noisy.any(axis=(1, 2, 3))
+    joined = joined and int(filled.sum()) > 1
     if np.iscomplexobj(volumes):
-        unit = unit * np.stack([smooth_phase(volume) for volume in volumes])
+        widths_px = tuple(width * max(noise.enlargement) for width in SERIES_WIDTHS)
+        phase_of = partial(smooth_phase, widths_px=widths_px) if joined else smooth_phase
+        unit = unit * np.stack([phase_of(volume) for volume in volumes])
     down, across = (
         min(int(factor + _STRIDE_SLACK), side // SMALLEST_SIDE)
-        for factor, side in zip(noise.zero_filling, volumes.shape[2:], strict=True)
+        for factor, side in zip(noise.enlargement, volumes.shape[2:], strict=True)
     )
     stride = (down, across)
     correlation = noise.correlation_at(stride, _darkness(volumes, noisy, noise))
-    parts = split(volumes / unit, stride), split(noisy, stride)
-    return join(module.denoise(*parts, correlation, seed, progress), stride, volumes.shape) * unit
+    parts, where = split(volumes / unit, stride), split(noisy, stride)
+
+    def denoise(images: Array, valid: Array) -> Array:
+        flat = (x.reshape(-1, *x.shape[2:]) for x in (images, valid))
+        return np.reshape(module.denoise(*flat, correlation, seed, progress), images.shape)
+
+    if joined:
+        parts[filled] = denoise_joined(parts[filled], where[filled], correlation, denoise)
+    else:
+        parts = denoise(parts, where)
+    return join(parts, stride, volumes.shape) * unit
 
 
 def _darkness(volumes: Array, noisy: Array, noise: Noise) -> float:

@@ -5,135 +5,158 @@ learning one from the other is learning the clean image (Pang, Zheng, Quan and J
 """
 
 import math
-import threading
-from functools import cache
+from collections.abc import Iterator
+from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from ...core.backend import keras, own_keras_settings, tf
 from ...core.progress import Progress, tracked
 from ...core.types import Array
 from ..noise.model import Correlation
 from .channels import from_channels, to_channels
-from .gated_dct import GatedDctNetwork
+from .gated_dct import GatedDct, branches
+from .workers import Map, in_parallel
 
-_ALPHA = 0.75
-_PEAK_RATE = 0.02
+_ALPHA = 0.65
+_PEAK_RATE, _MOMENTUM, _MEMORY = 0.02, 0.8, 0.95
+_THRESHOLDS = (3.5, 5.0)
+"""Where the real and the imaginary channel start. The latter holds next to no anatomy."""
 _CROP = (5, 16, 16)
 _CROPS_PER_STEP = 8
 _STEPS, _STEPS_AT_VOXELS = 80, 200_000
-_TILE = (18, 40, 40)
-_TILES_AT_ONCE = 8
-"""Tiles lie on the last axis, so many small ones fill the processor's vectors and fit its cache."""
+_LESION_CONTRAST, _STRONGEST_LESION = 0.09, 0.7
+"""Of a planted lesion of 3 x 3 pixels: as a share of the tissue's signal, and at most in σ."""
+_LESION_WORTH = 25.0
+"""What a lesion's kept contrast counts against squared error, which alone would halve it."""
+_MARGIN, _TILE_PIXELS = 4, 12_000
+"""A tile of this many pixels keeps its coefficients in the processor's cache."""
 
 
-class _Learner:
-    """A network, its optimiser, and their traced step and pass.
-
-    Tracing takes as long as learning from a small scan, and TensorFlow never frees all of a
-    graph, so one learner serves every scan of its kind, one at a time.
-    """
-
-    def __init__(self, slices: int, channels: int) -> None:
-        self.network = GatedDctNetwork(slices, channels)
-        self.optimizer = keras.optimizers.Adam(_PEAK_RATE, beta_1=0.8, beta_2=0.95)
-        self.optimizer.build(self.network.trainable_variables)
-        self.step = tf.function(self._step, autograph=False)
-        self.apply = tf.function(self.network.call, autograph=False)
-        self.in_use = threading.Lock()
-
-    def restart(self, correlation: Correlation, rng: np.random.Generator) -> None:
-        self.network.restart(correlation, rng)
-        for variable in self.optimizer.variables:
-            variable.assign(np.zeros(variable.shape, variable.dtype))
-
-    def _step(self, noisier: Any, target: Any, counted: Any, rate: Any) -> None:
-        with tf.GradientTape() as tape:
-            total, weight = self.network(noisier)
-            loss = tf.reduce_mean(counted * tf.square(total / weight - target))
-        variables = self.network.trainable_variables
-        self.optimizer.learning_rate = rate
-        self.optimizer.apply(tape.gradient(loss, variables), variables)
-
-
-_learner = cache(_Learner)
-
-
-@own_keras_settings()
 def denoise(
     volumes: Array, valid: Array, correlation: Correlation, seed: int, progress: Progress
 ) -> Array:
-    """`volumes` are [volume, slice, row, column] in units of σ; all teach one network."""
-    is_complex = np.iscomplexobj(volumes)
-    learner, rng = _learner(min(volumes.shape[1], 3), 1 + is_complex), np.random.default_rng(seed)
-    with learner.in_use:
-        learner.restart(correlation, rng)
-        _fit(learner, volumes, valid, correlation, rng, progress)
-        each = tracked(volumes, len(volumes), "Denoising", progress)
-        return np.stack([_apply(learner, volume) for volume in each])
-
-
-def _fit(
-    learner: _Learner,
-    volumes: Array,
-    valid: Array,
-    correlation: Correlation,
-    rng: np.random.Generator,
-    progress: Progress,
-) -> None:
-    _, slices, rows, columns = volumes.shape
-    crop = (min(slices, _CROP[0]), *_CROP[1:])
-    batch = _CROPS_PER_STEP * (_CROP[0] // crop[0])
-    steps = round(_STEPS * np.clip(volumes.size / _STEPS_AT_VOXELS, 0.6, 4) ** 0.5)
-    # Crops are drawn where there is anatomy; background needs no learning.
-    level = ndimage.uniform_filter(np.abs(volumes) * valid, (1, 1, 9, 9))
-    middle = level[:, crop[0] // 2 :][:, : slices - crop[0] + 1, 8 : rows - 7, 8 : columns - 7]
-    corners = np.flatnonzero(middle >= min(1.7, np.quantile(middle, 0.9)))
-    interior = np.zeros(crop, np.float32)
-    interior[:, 2:-2, 2:-2] = 1
-    # The network is to be applied to noise of 1 σ, so it is trained on that too.
-    scale = np.float32(1 / math.hypot(1, _ALPHA))
-    for count in tracked(range(steps), steps, "Learning from the scan", progress):
-        chosen = np.unravel_index(rng.choice(corners, batch), middle.shape)
-
-        def crops(array: Array, chosen: Any = chosen) -> Array:
-            return sliding_window_view(array, crop, axis=(1, 2, 3))[chosen]
-
-        scan, inside = crops(volumes), crops(valid)
-        noise = from_channels(correlation.draw((1 + np.iscomplexobj(volumes), batch, *crop), rng))
-        noise = noise * inside
-        images = (scan + _ALPHA * noise) * scale, (scan - noise / _ALPHA) * scale, inside * interior
-        rate = np.array(_PEAK_RATE * min(1, 2 * (1 - count / steps)), np.float32)
-        learner.step(*(np.moveaxis(to_channels(image), 1, -1) for image in images), rate)
-
-
-def _apply(learner: _Learner, volume: Array) -> Array:
-    """Denoise in tiles of one width, which keeps memory flat and the traces few."""
-    margins = (int(len(volume) > 2), 4, 4)
-    sizes, starts, padding = [], [], []
-    for axis, (side, margin, most, overlap) in enumerate(
-        zip(volume.shape, margins, _TILE, GatedDctNetwork.OVERLAP, strict=True)
-    ):
-        reach = side + 2 * margin - overlap
-        count = max(math.ceil(reach / (most - overlap)), 1)
-        advance = most - overlap if axis else math.ceil(reach / count)
-        sizes.append(advance + overlap)
-        starts.append([k * advance for k in range(count)])
-        padding.append((margin, count * advance + overlap - side - margin))
-    padded = to_channels(np.pad(volume, padding, "symmetric"))
-    boxes = [
-        (slice(None), *(slice(at, at + size) for at, size in zip(corner, sizes, strict=True)))
-        for corner in product(*starts)
+    """`volumes` are [volume, slice, row, column] in units of σ. Each channel has one network."""
+    level = _level_of_crops(volumes, valid)
+    learners = [
+        _Learner(images, valid, level, correlation, channel, seed)
+        for channel, images in enumerate(to_channels(volumes))
     ]
-    sums = np.zeros((2, *padded.shape), np.float32)
-    for first in range(0, len(boxes), _TILES_AT_ONCE):
-        tiles = [padded[boxes[(first + k) % len(boxes)]] for k in range(_TILES_AT_ONCE)]
-        results = np.array(learner.apply(np.stack(tiles, axis=-1)))
-        for k, box in enumerate(boxes[first : first + _TILES_AT_ONCE]):
-            sums[:, *box] += results[..., k]
-    core = tuple(slice(m, m + side) for m, side in zip(margins, volume.shape, strict=True))
-    return from_channels(sums[0] / sums[1])[core]
+    steps = round(_STEPS * np.clip(volumes.size / _STEPS_AT_VOXELS, 0.6, 4) ** 0.5)
+    result = np.empty_like(volumes)
+    with in_parallel() as each:
+        for count in tracked(range(steps), steps, "Learning from the scan", progress):
+            rate = _PEAK_RATE * min(1, 2 * (1 - count / steps))
+            list(each(partial(_Learner.step, rate=rate), learners))
+        for index in tracked(range(len(volumes)), len(volumes), "Denoising", progress):
+            result[index] = from_channels(np.array([one.apply(index, each) for one in learners]))
+    return result
+
+
+def _level_of_crops(volumes: Array, valid: Array) -> Array:
+    """By its first corner, the signal in the middle of each crop of the brightest volume."""
+    _, slices, rows, columns = volumes.shape
+    depth = min(slices, _CROP[0])
+    level = np.max(ndimage.uniform_filter(np.abs(volumes) * valid, (1, 1, 9, 9)), axis=0)
+    return level[depth // 2 :][: slices - depth + 1, 8 : rows - 7, 8 : columns - 7]
+
+
+class _Learner:
+    """One real channel's network, and the state of its optimiser, which is Adam."""
+
+    def __init__(
+        self,
+        images: Array,
+        valid: Array,
+        level: Array,
+        correlation: Correlation,
+        channel: int,
+        seed: int,
+    ) -> None:
+        self.images, self.valid, self.level, self.correlation = images, valid, level, correlation
+        self.has_anatomy, self.rng = channel == 0, np.random.default_rng([seed, channel])
+        self.crop = (min(images.shape[1], _CROP[0]), *_CROP[1:])
+        self.batch = _CROPS_PER_STEP * (_CROP[0] // self.crop[0])
+        # Crops are drawn where there is anatomy; background needs no learning.
+        self.corners = np.argwhere(level >= min(1.7, np.quantile(level, 0.9)))
+        self.branches = branches(images.shape[1], _THRESHOLDS[channel], correlation, self.rng)
+        self.weights = [weight for branch in self.branches for weight in branch.weights]
+        self.moments = [np.zeros((2, *weight.shape), np.float32) for weight in self.weights]
+        self.steps = 0
+        corners = self.rng.choice(self.corners, 2 * self.batch).T
+        samples = [self._crops(images, volume, corners) for volume in range(len(images))]
+        self.usual = {branch: np.hstack([*map(branch.usual, samples)]) for branch in self.branches}
+
+    def _crops(self, array: Array, volumes: Array | int, corners: Array) -> Array:
+        crops = sliding_window_view(array, self.crop, axis=(1, 2, 3))[volumes, *corners]
+        return crops.transpose(1, 2, 3, 0).copy()
+
+    def step(self, rate: float) -> None:
+        volumes = self.rng.integers(len(self.images), size=self.batch)
+        corners = self.rng.choice(self.corners, self.batch).T
+        scan, inside = (self._crops(x, volumes, corners) for x in (self.images, self.valid))
+        drawn = self.correlation.draw((self.batch, *self.crop), self.rng)
+        noise = inside * drawn.transpose(1, 2, 3, 0)
+        lesions = inside * self._lesions(self.level[*corners])
+        # The network is to be applied to noise of 1 σ, so it is trained on that too.
+        scale = 1 / math.hypot(1, _ALPHA)
+        noisier = (scan + _ALPHA * noise) * scale + lesions
+        target = (scan - noise / _ALPHA) * scale + (1 + _LESION_WORTH) * lesions
+
+        passes = [branch(noisier, usual[:, volumes]) for branch, usual in self.usual.items()]
+        totals, weights, gradients = zip(*passes, strict=True)
+        weight = sum(weights)
+        denoised = sum(totals) / weight
+        slope = np.zeros_like(denoised)
+        slope[:, 2:-2, 2:-2] = ((denoised - target) * inside / weight)[:, 2:-2, 2:-2]
+        self._descend([one for of in gradients for one in of(slope, -slope * denoised)], rate)
+
+    def _lesions(self, levels: Array) -> Array:
+        """A faint square of 2 to 4 pixels in one slice of each crop; the smaller, the stronger."""
+        lesions = np.zeros((*self.crop, self.batch), np.float32)
+        heights = np.minimum(_LESION_CONTRAST * levels, _STRONGEST_LESION)
+        for index, height in enumerate(heights if self.has_anatomy else ()):
+            side, at = self.rng.integers((2, 0), (5, self.crop[0]))
+            top, left = self.rng.integers(3, _CROP[1] - 2 - side, 2)
+            signed = self.rng.choice([-1, 1]) * self.rng.uniform(0.6, 1.4) * height * 3 / side
+            lesions[at, top : top + side, left : left + side, index] = signed
+        return lesions
+
+    def _descend(self, gradients: list[Array], rate: float) -> None:
+        self.steps += 1
+        rate *= math.sqrt(1 - _MEMORY**self.steps) / (1 - _MOMENTUM**self.steps)
+        for weight, moments, gradient in zip(self.weights, self.moments, gradients, strict=True):
+            mean, power = moments
+            mean += (1 - _MOMENTUM) * (gradient - mean)
+            power += (1 - _MEMORY) * (gradient**2 - power)
+            weight -= rate * mean / (np.sqrt(power) + 1e-3)
+
+    def apply(self, index: int, each: Map) -> Array:
+        image = self.images[index]
+        margins = (int(len(image) > 2), _MARGIN, _MARGIN)
+        in_plane = [(_MARGIN, _MARGIN + side % 2) for side in image.shape[1:]]
+        padded = np.pad(image, [(margins[0], margins[0]), *in_plane], "symmetric")[..., None]
+        jobs = [(branch, box) for branch in self.branches for box in _tiles(branch, padded.shape)]
+
+        def in_tile(job: tuple[GatedDct, tuple[slice, ...]]) -> tuple[Array, Array]:
+            branch, box = job
+            return branch(padded[box], self.usual[branch][:, [index]])[:2]
+
+        sums = np.zeros((2, *padded.shape), np.float32)
+        for (_, box), result in zip(jobs, each(in_tile, jobs), strict=True):
+            sums[:, *box] += result
+        core = tuple(slice(m, m + side) for m, side in zip(margins, image.shape, strict=True))
+        return (sums[0] / sums[1])[*core, 0]
+
+
+def _tiles(branch: GatedDct, shape: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
+    """Bands of whole rows that hold each of the branch's patches once."""
+    (slices, rows, columns, _), (depth, height, _), stride = shape, branch.window, branch.stride
+    budget = _TILE_PIXELS * stride**2
+    tops = np.arange(0, rows - height + 1, stride)
+    bands = np.array_split(tops, min(-(-rows * columns // budget), len(tops) // 8))
+    deep = max(budget // (rows * columns), 1)
+    for first, band in product(range(0, slices - depth + 1, deep), bands):
+        yield slice(first, first + deep + depth - 1), slice(band[0], band[-1] + height)

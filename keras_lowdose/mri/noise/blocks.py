@@ -80,6 +80,15 @@ class Blocks:
         filled = present.any(axis=(2, 3))
         return bool(np.concatenate(sides, axis=2)[filled].mean() > 0.4)
 
+    def frames(self, marked: Array) -> bool:
+        """Whether marked blocks lie around the others, as a background does and tissue does not."""
+        off_centre = np.abs(self.position[:, 1:] / self.shape[2:] - 0.5).max(axis=1)
+        inner, outer = (
+            off_centre <= np.quantile(off_centre, 0.3),
+            off_centre >= np.quantile(off_centre, 0.7),
+        )
+        return self.lines_the_edge(marked) and marked[inner].mean() < 0.4 * marked[outer].mean()
+
     def near(self, marked: Array) -> Array:
         """The blocks that overlap a marked one."""
         reach = 2 * math.ceil(self.overlap**0.5) + 1
@@ -145,10 +154,19 @@ def cut_blocks(
     )
 
 
-def _evenness(coefficients: Array) -> Array:
+def is_slope(side: int) -> Array:
+    """The coefficients of a block's mean and shading."""
+    return np.add.outer(np.arange(side), np.arange(side)) <= side // 4
+
+
+def without_slopes(coefficients: Array) -> Array:
+    """The pixels of the blocks that have these coefficients, less their mean and shading."""
     side = coefficients.shape[-1]
-    is_fine = np.add.outer(np.arange(side), np.arange(side)) > side // 4
-    power = (dct_basis(side).T @ (coefficients * is_fine) @ dct_basis(side)) ** 2
+    return dct_basis(side).T @ (coefficients * ~is_slope(side)) @ dct_basis(side)
+
+
+def _evenness(coefficients: Array) -> Array:
+    power = without_slopes(coefficients) ** 2
     power /= power.mean(axis=(1, 2), keepdims=True).clip(1e-30)
     kurtosis = np.mean(power**2, axis=(1, 2))
     return 1 / (1 + (kurtosis / _SPIKY) ** 10)

@@ -7,7 +7,7 @@ import numpy as np
 from ...core.types import Array
 from .blocks import Blocks
 from .field import BROAD, Readings, Smoother
-from .level import UNEVEN_RARITY, Detail, Levels, typical_rarity
+from .level import UNEVEN_RARITY, Detail, Levels, most_texture, typical_rarity
 
 _CELL_PX, _MOST_CELLS_ACROSS = 12, 8
 _CELL_SLICES, _MOST_CELLS_DEEP = 10, 3
@@ -75,6 +75,7 @@ def read_cells(blocks: Blocks, detail: Detail, in_tissue: Array, least_texture: 
     of_kinds = np.maximum(of_kinds, detail.levels(in_tissue.astype(int), 2).rarity - UNEVEN_RARITY)
     rarity = np.maximum(levels.rarity, of_kinds[(~is_dark).astype(int)])
     levels = replace(levels, rarity=rarity, least_texture=least_texture * ~is_dark)
+    levels = replace(levels, most_texture=most_texture(blocks.only(in_tissue)))
     doubt = levels.texture * (0.5 + 3 * levels.texture)
 
     def means(values: Array) -> Array:

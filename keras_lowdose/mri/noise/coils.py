@@ -1,38 +1,36 @@
-"""Whether a magnitude has a noise floor, and of how many coils.
+"""Whether a magnitude shows a noise floor beyond doubt, and of how many coils.
 
-Near its floor a magnitude varies less than in bright tissue, and is skewed. Each candidate floor
-is judged by how well it explains both, against the case of no floor at all.
+Two things count: a background that frames the body, and dark tissue that lies on the floor of one
+coil. Near its floor a magnitude varies less than in bright tissue, and is skewed, so either must
+also explain both better than no floor does.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from ...core.types import Array
 from .blocks import Blocks, dct_basis
 from .cells import Cells, weighted_means
 from .correlation import Correlations
-from .field import BROAD, EVEN, Field, Smoother
+from .field import EVEN, Field, Smoother
 from .floor import MOST_COILS, coils_with_level, floor_of
-from .model import Correlation, Noise
+from .model import UNPROVEN_FLOOR, Correlation
 from .skew import Skew
 
-_DIMMEST = np.array([0.0, 0.25, 0.4, 0.5, 0.6, 0.7])
-"""The candidates of several coils: the darkest tissue's true signal over the typical tissue's."""
-_USUAL_DIMMEST, _DIMMEST_SPREAD = 0.55, 0.15
-"""The data hardly choose between them. This errs high, since too bright beats too dark."""
-_ONE_COIL_COST, _BACKGROUND_COST = 1.5, 1.5
-"""The evidence, as a log likelihood, that each kind of floor takes to be believed."""
-_SHARES_OF_POWER, _SEVERAL_COILS_COSTS = (0.1, 0.3), (7.0, 3.0)
-"""Without a background. A floor far below most tissue rests on a few dark cells, and costs more."""
-_PROPORTIONAL_COST, _UNEVEN_COST = 2.0, 1.0
-_AGAINST_BACKGROUND = 6.0
-"""The evidence that a dark frame holds signal all the same."""
-_SHADING_ERROR = 0.15
+_MARGIN = 1.5
+"""The evidence, as a log likelihood, that a floor takes to be believed."""
+_UNEVEN_COST = 1.0
+_DIM_FRAME, _AGAINST_BACKGROUND = 0.5, 3.0
+"""A frame may be tissue with this share of the typical signal, if there is this much evidence."""
+_REACHED = 2.6
+"""Mean over deviation in tissue whose signal is 1.8 σ. With none at all, it is 1.9."""
 _NEARLY_ONE = 1.2
 _CAUTION = 0.92
 """Near the floor of one coil, σ reads some per cent high unless a background gives it."""
+_FADING = (0.1, 0.45)
+"""Blocks just above the background for each one in it: at a sharp outline, and at none."""
+_DOUBT_OF_RISE = 0.1
 _ROUNDS = 3
 
 
@@ -48,10 +46,18 @@ class Fit:
     floor_scale: float = 1.0
     background: Array | None = None
 
+    def floor_over(self, sigma: Array, blocks: Blocks) -> Array | float:
+        """The floor's σ over the `field`'s `sigma`. A rise that no background shows errs low."""
+        scale = self.floor_scale * float(np.exp(self.field.dark_offset))
+        if self.background is None or self.field.is_even or not self.background.any():
+            return scale
+        shown = np.median(self.field.at_blocks(blocks)[self.background])
+        return scale * np.minimum(shown / sigma, 1) ** _DOUBT_OF_RISE
+
     @property
     def source(self) -> str:
         if self.coils is None:
-            return Noise.coils_source
+            return UNPROVEN_FLOOR
         return "the dark tissue" if self.background is None else "the background"
 
 
@@ -70,34 +76,21 @@ class FloorSearch:
         self.block_noise = _noise_of_mean(blocks.side, found.background)
 
     def best(self) -> Fit:
-        one, several = self._one_coil(), [self._several_coils(dimmest) for dimmest in _DIMMEST]
-        highest, odds = several[0], np.array([self._odds_of_several(fit) for fit in several])
+        one, several = self._one_coil(), self._several_coils(0)
         plain, single = self._evidence(self.no_floor), self._evidence(one)
-        proportional = self._evidence(self._proportional()) - _PROPORTIONAL_COST
-
-        is_framed = highest.background is not None
-        on_background = is_framed and odds[0] > odds.max() - _AGAINST_BACKGROUND
-        cost = _BACKGROUND_COST if on_background else self._cost_of_several(highest)
-        if odds.max() > max(proportional, plain + cost, single + cost):
-            if on_background:
-                return self._on_background(highest)
-            odds -= ((_DIMMEST - _USUAL_DIMMEST) / _DIMMEST_SPREAD) ** 2 / 2
-            dimmest = float(special.softmax(odds) @ _DIMMEST)
-            return replace(self._several_coils(dimmest), background=None)
-        if max(plain, proportional) > single - _ONE_COIL_COST:
+        is_framed, coils = several.background is not None, several.coils or 1
+        if is_framed and _NEARLY_ONE < coils < MOST_COILS:
+            as_tissue = self._evidence(self._several_coils(_DIM_FRAME)) - _AGAINST_BACKGROUND
+            if self._evidence(several) > max(plain + _MARGIN, single + _MARGIN, as_tissue):
+                return self._on_background(several)
+        if single < plain + _MARGIN:
             return self.no_floor
-        if is_framed and (highest.coils or 1) < 1.1 * _NEARLY_ONE:
-            return self._on_background(replace(one, background=highest.background))
+        if is_framed and coils < 1.1 * _NEARLY_ONE:
+            return self._on_background(replace(one, background=several.background))
+        is_reached = self.cells.mean < _REACHED * np.exp(self.cells.log_deviation)
+        if is_reached[self.cells.group].mean() < 0.02:
+            return self.no_floor
         return replace(one, floor_scale=one.floor_scale * _CAUTION)
-
-    def _cost_of_several(self, fit: Fit) -> float:
-        floor = floor_of(fit.coils).level * self._dark_sigma(fit.field)
-        share_of_power = np.median(floor / np.maximum(self.blocks.mean, floor)) ** 2
-        return float(np.interp(share_of_power, _SHARES_OF_POWER, _SEVERAL_COILS_COSTS))
-
-    def _odds_of_several(self, fit: Fit) -> float:
-        is_possible = _NEARLY_ONE < (fit.coils or 1) < MOST_COILS
-        return self._evidence(fit) if is_possible else -np.inf
 
     def _evidence(self, fit: Fit) -> float:
         skews: Array | float = 0.0
@@ -112,17 +105,6 @@ class FloorSearch:
         variance = floor_of(coils).variance_at(self.cells.mean / np.exp(field.of_floor + lift))
         return self.cells.log_deviation - np.log(variance) / 2
 
-    def _proportional(self) -> Fit:
-        """Maps such as T1, and texture, vary more where they are bright, and have no floor.
-
-        Only local contrast counts, because a floor follows broad changes of σ just as well.
-        """
-        brightness = np.log(np.maximum(self.cells.mean, np.exp(self.no_floor.field.fitted)))
-        error, none = np.full_like(brightness, _SHADING_ERROR), np.zeros_like(brightness)
-        loosely = replace(self.cells.readings, error=error, texture=none, may_differ=False)
-        contrast = brightness - Smoother(loosely, shapes=(BROAD,)).fit(brightness).fitted
-        return Fit(self.smoother.fit(self.cells.log_deviation - 0.85 * contrast))
-
     def _one_coil(self) -> Fit:
         field = self.no_floor.field
         for lift in (0.3, *[0] * _ROUNDS):  # from below, σ would stall at the floor
@@ -131,8 +113,11 @@ class FloorSearch:
         return Fit(field, 1.0, float(np.clip(darkest / floor_of(1.0).level, 0.01, 1)))
 
     def _several_coils(self, dimmest: float) -> Fit:
-        """Near the floor, a map that follows the brightness confirms itself. So an even one, which
-        would not be reached from there, is tried too."""
+        """`dimmest` is the darkest blocks' true signal over the typical block's.
+
+        Near the floor, a map that follows the brightness confirms itself. So an even one, which
+        would not be reached from there, is tried too.
+        """
         fits = []
         for smoother in (self.even, self.smoother):
             field = smoother.fit(self.cells.log_deviation)
@@ -166,7 +151,7 @@ class FloorSearch:
         if on_plateau.mean() < 0.08 or lowest < plateau - 3 * self.quarter_noise - width:
             return min(plateau, lowest + 1.5 * self.quarter_noise), None
         has_body = np.mean(means > plateau + 2 * width) > 0.02
-        return plateau, on_plateau if has_body and self.blocks.lines_the_edge(on_plateau) else None
+        return plateau, on_plateau if has_body and self.blocks.frames(on_plateau) else None
 
     def _on_background(self, fit: Fit) -> Fit:
         """A background's mean gives σ far more exactly than any variance does."""
@@ -190,7 +175,11 @@ class FloorSearch:
             field = Smoother(readings).fit(np.where(has, from_mean, from_variance))
             excess = blocks.mean / self._dark_sigma(field) - level
             background = np.abs(excess) < 2 * self.block_noise + 0.01 * level
-        return Fit(field, fit.coils, background=background)
+        # Where the body fades into the background, some of that is dim tissue: err low.
+        width = 2 * self.block_noise
+        above = np.histogram(excess, [-width, width, 3 * width])[0]
+        hidden = width * np.interp(above[1] / max(above[0], 1), _FADING, (0, 1))
+        return Fit(field, fit.coils, float(1 - hidden / level), background)
 
 
 def _noise_of_mean(side: int, correlation: Correlation) -> float:

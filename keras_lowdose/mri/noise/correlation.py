@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core.types import Array
-from .blocks import Blocks, dct_basis
+from .blocks import Blocks, dct_basis, without_slopes
 from .cells import number_cells
 from .level import FINEST, MOST_TEXTURE, UNEVEN_RARITY, Detail, finest_needed, typical_rarity
 from .model import Correlation
@@ -30,16 +30,19 @@ The ringing of zero filling spreads anatomy evenly, so that it looks less rare t
 """
 _TEXTURE_OF_RINGING, _RINGS_FROM = 0.7, 2.0
 """So, from this rarity on, each unit more is taken for this much of its log deviation."""
+_MOST_SKEW, _SKEWED_FROM = 0.2, 1.0
+"""In large voxels anatomy is as even as noise, but for this rarity. Unlike noise, it is skewed."""
 _ROUNDS = 3
 
 
 @dataclass(frozen=True)
 class _Measured:
-    """`chance` is how far a correlation may stray by chance."""
+    """`chance` is how far a correlation may stray by chance. `skew` is that of the detail."""
 
     by_axis: tuple[Lags, ...]
     rarity: float
     chance: float
+    skew: float
 
     @property
     def neighbours(self) -> Array:
@@ -56,6 +59,7 @@ class _Measured:
         is_real = size > least + 0.6 * texture
         is_real[1:] |= size[1:].min() > least
         is_real &= self.rarity < np.array([_BUSY / 2, _BUSY, _BUSY])
+        is_real &= self.rarity < _SKEWED_FROM or abs(self.skew) < _MOST_SKEW
         is_real[1:] &= self.doubt < most_doubt
         return [
             _weakened(lags, 1 - 0.6 * texture / first) if real else ()
@@ -84,9 +88,10 @@ class Correlations:
 
 
 def measure_correlations(
-    blocks: Blocks, in_tissue: Array, is_complex: bool, zero_filling: tuple[float, float]
+    blocks: Blocks, in_tissue: Array, is_complex: bool, is_filled: Array
 ) -> Correlations:
-    group, is_filled = number_cells(blocks, in_tissue), np.array(zero_filling) > 1
+    """`is_filled` says whether rows and columns were zero-filled."""
+    group = number_cells(blocks, in_tissue)
     tissue = _measure(blocks.only(in_tissue), group[in_tissue])
     by_axis = tissue.believed(np.where(is_filled, _MOST_DOUBT_ZERO_FILLED, _MOST_DOUBT))
     in_the_dark = by_axis
@@ -154,7 +159,10 @@ def _measure(blocks: Blocks, group: Array) -> _Measured:
         across = _across_slices(blocks, probe[:, fine, fine], weight)
         correlation = Correlation((across, *_in_plane(probe, fine, weight, rarity > _PURE)))
     samples = weight.sum() ** 2 / np.sum(weight**2).clip(1e-30) / blocks.overlap * 3 * blocks.side
-    return _Measured(correlation.by_axis, rarity, min(2 / np.sqrt(max(samples, 1)), 0.2))
+    chance, detail_px = min(2 / np.sqrt(max(samples, 1)), 0.2), without_slopes(blocks.probe)
+    second, third = (np.mean(x, axis=(1, 2)) for x in (detail_px**2, detail_px**2 * detail_px))
+    skew = weight @ (third / second.clip(1e-20) ** 1.5) / weight.sum().clip(1e-30)
+    return _Measured(correlation.by_axis, rarity, chance, float(skew))
 
 
 def _weakened(lags: Lags, share: float) -> Lags:

@@ -11,8 +11,8 @@ from .correlation import Correlations, measure_correlations
 from .field import Smoother
 from .floor import floor_of
 from .level import Detail, finest_needed
-from .model import Noise
-from .view import Sample, View, levels_of_volumes
+from .model import NO_FLOOR, Noise
+from .view import Sample, View
 
 _STRONG_CORRELATION = 0.33
 _THINNED_RARITY = 1.2
@@ -30,7 +30,8 @@ def estimate_noise(volumes: Array, noisy: Array, may_have_floor: bool = True) ->
     if (sample := view.sample(side=8) or view.sample(side=4)) is None:
         return None
     in_tissue = find_tissue(sample.blocks)
-    found = measure_correlations(sample.blocks, in_tissue, view.is_complex, view.zero_filling)
+    is_filled = np.array([one.rings for one in view.sampling])
+    found = measure_correlations(sample.blocks, in_tissue, view.is_complex, is_filled)
 
     sample, in_blocks = _thinned(view, found) or (sample, found)
     blocks, in_tissue = sample.blocks, find_tissue(sample.blocks)
@@ -38,7 +39,8 @@ def estimate_noise(volumes: Array, noisy: Array, may_have_floor: bool = True) ->
     detail = Detail.of(blocks, in_blocks.tissue, finest_needed(rarity))
     detail = detail.where(in_tissue, Detail.of(blocks, in_blocks.background, finest_needed(rarity)))
     cells = read_cells(blocks, detail, in_tissue, found.least_texture)
-    if may_have_floor and not view.is_complex and _is_magnitude(blocks.pixels, cells):
+    is_magnitude = may_have_floor and not view.is_complex and _is_magnitude(blocks.pixels, cells)
+    if is_magnitude:
         fit = FloorSearch(blocks, cells, in_blocks).best()
     else:
         fit = Fit(Smoother(cells.readings).fit(cells.log_deviation))
@@ -50,18 +52,20 @@ def estimate_noise(volumes: Array, noisy: Array, may_have_floor: bool = True) ->
     spread = floor_of(fit.coils).variance_at(blocks.mean / of_floor) if fit.coils else 1
     rest = detail.over(spread * of_blocks**2)
     common = _common_level(rest, cells, in_tissue)
-    levels = common * sample.levels * levels_of_volumes(rest, blocks, tolerance=0.02)
+    levels = common * sample.levels
 
-    steps = (1, *view.zero_filling)
+    down, across = (one.factor for one in view.sampling)
+    steps = (1, down, across)
     axes = tuple(np.arange(n) / step for n, step in zip(volumes.shape[1:], steps, strict=True))
+    pattern = fit.field.on_grid(axes)
     return Noise(
-        sigma=levels.astype(np.float32)[:, None, None, None] * fit.field.on_grid(axes),
+        sigma=levels.astype(np.float32)[:, None, None, None] * pattern,
         correlation=found.tissue,
-        zero_filling=view.zero_filling,
+        enlargement=(down, across),
         coils=fit.coils,
-        floor_scale=float(fit.floor_scale * np.exp(fit.field.dark_offset) / common),
+        floor_scale=fit.floor_over(pattern, blocks) / common,
         source=sample.source + (" and the background" if fit.background is not None else ""),
-        coils_source=fit.source,
+        coils_source=fit.source if is_magnitude else NO_FLOOR,
     )
 
 
@@ -88,7 +92,8 @@ def _is_magnitude(pixels: Array, cells: Cells) -> bool:
 def _common_level(rest: Detail, cells: Cells, in_tissue: Array) -> float:
     """A factor on the map. In detailed anatomy no cell is quiet, but a few of all blocks are."""
     least_texture = float(np.max(cells.levels.least_texture))
-    pooled = replace(rest.levels(in_tissue.astype(int)), least_texture=least_texture)
+    pooled = rest.levels(in_tissue.astype(int))
+    pooled = replace(pooled, least_texture=least_texture, most_texture=cells.levels.most_texture)
     precision = cells.readings.error**-2
     doubt_of_map = 1 / precision.sum() + np.average(cells.levels.texture, weights=precision) ** 2
     doubt = pooled.error[-1] ** 2 + (0.5 * pooled.texture[-1]) ** 2 + 0.1**2

@@ -75,3 +75,10 @@ def coils_with_level(level: float) -> float:
     """The number of coils whose floor lies at `level`, kept within the range that is believed."""
     coils = np.geomspace(1, MOST_COILS, 200)
     return float(np.interp(level, _moment_at_floor(1, coils), coils))
+
+
+def coils_with_ratio(ratio: float) -> float:
+    """The number of coils whose floor has this mean over standard deviation."""
+    coils = np.geomspace(1, MOST_COILS, 200)
+    means = _moment_at_floor(1, coils)
+    return float(np.interp(ratio, means / np.sqrt(2 * coils - means**2), coils))

@@ -25,6 +25,9 @@ _ROUNDS = 6
 _EDGE = 12.0
 _ALL_QUIET = 0.85
 """The mean weight under noise alone."""
+_WHITE, _MANY_BLOCKS = 0.12, 200
+_LOWER_QUARTILE = 0.655
+"""Of the mean power of nine coefficients of noise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +44,13 @@ class Levels:
     rarity: Array
     weight: Array
     least_texture: Array | float = 0.0
+    most_texture: float = MOST_TEXTURE
 
     @property
     def texture(self) -> Array:
         """How much of log `deviation` is anatomy all the same, as found on the tuning volumes."""
         return np.clip(
-            0.02 * self.rarity + 0.014 * self.rarity**2, self.least_texture, MOST_TEXTURE
+            0.02 * self.rarity + 0.014 * self.rarity**2, self.least_texture, self.most_texture
         )
 
     @property
@@ -142,6 +146,21 @@ class Detail:
         rarity = np.log(_ALL_QUIET / np.clip(weight / everything, 1e-9, _ALL_QUIET))
         error = (2 * count.clip(1e-3)) ** -0.5
         return Levels(np.sqrt(variance), error, rarity, weights @ self.share / self.share.sum())
+
+
+def most_texture(blocks: Blocks) -> float:
+    """How much of a log reading can be anatomy at most.
+
+    Where the finest detail is as strong in every block and no longer falls with frequency, it is
+    white noise, however strong the smooth anatomy above it.
+    """
+    power = blocks.probe[:, -3:, -3:].astype(float) ** 2 + 1e-30
+    if len(blocks) < _MANY_BLOCKS or blocks.side < 8:
+        return MOST_TEXTURE
+    of_blocks, corner = power.mean(axis=(1, 2)), power[:, 1:, 1:].mean()
+    unevenness = np.log(of_blocks.mean() / np.quantile(of_blocks, 0.25) * _LOWER_QUARTILE)
+    slope = np.log(of_blocks.mean() / corner)
+    return _WHITE / 2 if max(unevenness, abs(slope)) < _WHITE else MOST_TEXTURE
 
 
 def typical_rarity(of_blocks: Array) -> float:

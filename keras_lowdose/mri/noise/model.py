@@ -1,14 +1,17 @@
 """What is known of a scan's noise: its level everywhere, its correlation and its floor."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
-from scipy import linalg
+from scipy import fft, linalg
 
 from ...core.types import Array
 from .floor import floor_of
 
+NO_FLOOR = "no sign of a noise floor"
+UNPROVEN_FLOOR = "no hard evidence of a noise floor"
+"""A magnitude may have one all the same."""
 _LONGEST_LAG = 15
 
 
@@ -33,6 +36,11 @@ class Correlation:
         """The variance of the noise in each row of an orthonormal `basis` along one axis."""
         return np.sum((basis @ self.root(axis, basis.shape[1])) ** 2, axis=1)
 
+    def dct_variances(self, window: tuple[int, ...]) -> Array:
+        """The variance of the noise in each DCT coefficient of a patch."""
+        bases = (fft.dct(np.eye(side), norm="ortho", axis=0) for side in window)
+        return reduce(np.kron, map(self.variances, range(3), bases)).clip(0.01)
+
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         """Noise of unit variance, [..., slice, row, column]."""
         noise = rng.standard_normal(shape, np.float32)
@@ -52,7 +60,7 @@ def _covariance_root(lags: tuple[float, ...], size: int) -> Array:
 class Noise:
     """`sigma` [volume, slice, row, column] is the noise of one real channel of one coil.
 
-    `zero_filling` is the number of pixels for each measured sample along rows and columns, and
+    `enlargement` is the number of pixels for each measured sample along rows and columns, and
     `correlation` is that between the samples. `coils` is None where there is no noise floor.
     `floor_scale` times `sigma` is the σ of that floor, which averaging, for one, does not lower.
     The sources say how each was found, for the user.
@@ -60,11 +68,11 @@ class Noise:
 
     sigma: Array
     correlation: Correlation = Correlation()
-    zero_filling: tuple[float, float] = (1.0, 1.0)
+    enlargement: tuple[float, float] = (1.0, 1.0)
     coils: float | None = None
     floor_scale: Array | float = 1.0
     source: str = "the given sigma"
-    coils_source: str = "no sign of a noise floor"
+    coils_source: str = NO_FLOOR
     over_measured: float = 1.0
     """A given σ over the measured one, for the check of the result."""
 
@@ -82,7 +90,7 @@ class Noise:
         """
         by_axis = [self.correlation.by_axis[0]]
         for lags, factor, step in zip(
-            self.correlation.by_axis[1:], self.zero_filling, stride, strict=True
+            self.correlation.by_axis[1:], self.enlargement, stride, strict=True
         ):
             if factor != step:
                 samples = np.arange(-len(lags), len(lags) + 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core.types import Array
-from .blocks import Blocks, dct_basis
+from .blocks import Blocks, dct_basis, is_slope, without_slopes
 from .cells import Cells
 from .model import Correlation
 
@@ -27,21 +27,21 @@ class Skew:
     @classmethod
     def of(cls, blocks: Blocks, cells: Cells, correlation: Correlation, chosen: Array) -> "Skew":
         side, basis = blocks.side, dct_basis(blocks.side)
-        is_slope = np.add.outer(np.arange(side), np.arange(side)) <= side // 4
+        coarse = is_slope(side)
         gains = np.outer(*(correlation.variances(axis, basis) for axis in (1, 2)))
         coefficients = basis @ blocks.pixels @ basis.T
         coefficients /= cells.levels.deviation[cells.group, None, None].astype(np.float32)
-        slopes = (coefficients[:, is_slope] ** 2 / gains[is_slope].clip(0.01))[:, 1:].mean(axis=1)
+        slopes = (coefficients[:, coarse] ** 2 / gains[coarse].clip(0.01))[:, 1:].mean(axis=1)
         is_plain = (cells.levels.texture[cells.group] < _MOST_TEXTURE) & (blocks.evenness > 0.05)
         weight = (chosen & is_plain) / (1 + (slopes / _STEEP) ** 4)
         if weight.sum() < 4 * blocks.overlap:
             return cls(0.0, np.inf, weight)
 
         weight /= weight.sum()
-        rest = basis.T @ (coefficients * ~is_slope) @ basis
+        rest = without_slopes(coefficients)
         squares = rest * rest
         second, third = (weight @ x.mean(axis=(1, 2)) for x in (squares, squares * rest))
-        kept = gains[~is_slope].sum() / gains.sum()
+        kept = gains[~coarse].sum() / gains.sum()
         alike = np.prod([1 + 2 * np.sum(np.abs(lags) ** 3) for lags in correlation.by_axis])
         voxels = side**2 / np.sum(weight**2) / blocks.overlap / alike
         anatomy = max(second / kept - 1, 0)  # it has a skewness of its own, of about 1

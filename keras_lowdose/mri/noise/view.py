@@ -8,9 +8,8 @@ from scipy import ndimage
 from ...core.types import Array
 from ..phase import smooth_phase
 from .blocks import Blocks, cut_blocks, sample_slices
-from .level import Detail
-from .model import Correlation
-from .sampling import as_measured, pixels_per_sample, usable_as_measured
+from .sampling import Sampling, as_measured, find_sampling, usable_as_measured
+from .series import is_noise_alone, levels_of_volumes, without_shared_anatomy
 
 _FEWEST_BLOCKS = 12
 _WILD = 4.0
@@ -28,7 +27,7 @@ class Sample:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Real arrays [volume, slice, row, column], without zero filling, of some `slices` of `depth`.
+    """Real arrays [volume, slice, row, column], as they were measured, of some `slices` of `depth`.
 
     `probe` has the noise of the magnitude `images`, and as little anatomy as can be had.
     """
@@ -38,7 +37,7 @@ class View:
     usable: Array
     slices: Array
     depth: int
-    zero_filling: tuple[float, float]
+    sampling: list[Sampling]
     is_complex: bool
 
     @classmethod
@@ -49,65 +48,47 @@ class View:
         if is_complex:  # under a smooth phase, the anatomy is all in the real channel
             probe = np.stack([(one * smooth_phase(one).conj()).imag for one in images])
             images = np.abs(images)
-        factors = _zero_filling(probe, usable, is_complex)
-        images, probe = as_measured(images, factors), as_measured(probe, factors)
-        usable = usable_as_measured(usable, factors)
-        return cls(images, probe, usable, slices, volumes.shape[1], factors, is_complex)
+        sampling = _sampling(probe, usable, is_complex)
+        images, probe = as_measured(images, sampling), as_measured(probe, sampling)
+        usable = usable_as_measured(usable, sampling)
+        return cls(images, probe, usable, slices, volumes.shape[1], sampling, is_complex)
 
     def sample(self, side: int, gap: int = 1) -> Sample | None:
         """Blocks of `side` pixels that lie `gap` apart; None where the noisy area is too thin."""
         if min(self.images.shape[2:]) < side * gap:
             return None
 
-        def cut(probe: Array) -> Blocks:
-            return cut_blocks(self.images, probe, self.usable, self.slices, self.depth, side, gap)
+        def cut(images: Array, probe: Array, usable: Array) -> Blocks | None:
+            blocks = cut_blocks(images, probe, usable, self.slices, self.depth, side, gap)
+            covered = len(blocks) * side**2 * gap / blocks.overlap
+            if len(blocks) < _FEWEST_BLOCKS or covered < 0.1 * usable.sum():
+                return None
+            return blocks.only(~_wild(blocks))
 
-        blocks = cut(self.probe)
-        covered = len(blocks) * side**2 * gap / blocks.overlap
-        if len(blocks) < _FEWEST_BLOCKS or covered < 0.1 * self.usable.sum():
+        if not (blocks := cut(self.images, self.probe, self.usable)):
             return None
-        tame = ~_wild(blocks)
-        blocks = blocks.only(tame)
-        levels = levels_of_volumes(Detail.of(blocks, Correlation()), blocks, tolerance=0.1)
+        levels = levels_of_volumes(blocks, self.is_complex)
         blocks = blocks.over(levels)
         if self.is_complex:
             # A sloping phase shifts k-space, whose edge then rings in the quadrature too.
-            ringing = side // 4 if max(self.zero_filling) > 1 else 0
+            ringing = side // 4 if any(one.rings for one in self.sampling) else 0
             return Sample(replace(blocks, ringing=ringing), levels, "the quadrature")
-        if len(levels) > 1:
-            alike = self.images / levels[:, None, None, None].astype(np.float32)
-            apart = cut(_differences(alike, self.usable)).only(tame)
-            # A volume is in up to two differences, which are therefore not independent.
-            overlap = 1.5 * blocks.overlap
-            apart = replace(blocks, probe=apart.probe, evenness=apart.evenness, overlap=overlap)
-            if _is_clearer(apart, blocks):
+        alike = self.images / levels[:, None, None, None].astype(np.float32)
+        if found := without_shared_anatomy(alike, self.usable):
+            chosen, probe, everywhere = found
+            apart = cut(alike[chosen], probe, np.broadcast_to(everywhere, probe.shape))
+            if apart and is_noise_alone(apart):
                 return Sample(apart, levels, "the differences between volumes")
         return Sample(blocks, levels, "flat tissue")
 
 
-def levels_of_volumes(detail: Detail, blocks: Blocks, tolerance: float) -> Array:
-    """Each volume's noise over the median one's; 1 unless its log clearly exceeds `tolerance`."""
-    count = blocks.shape[0]
-    if count == 1:
-        return np.ones(1)
-    levels, has_blocks = detail.levels(blocks.volume, count), np.isin(range(count), blocks.volume)
-    logs = np.log(levels.without_texture)
-    logs -= np.median(logs[has_blocks])
-    differs = np.abs(logs) > tolerance + 2 * levels.error + levels.texture / 2
-    return np.exp(logs * (differs & has_blocks))
-
-
-def _zero_filling(probe: Array, usable: Array, is_complex: bool) -> tuple[float, float]:
+def _sampling(probe: Array, usable: Array, is_complex: bool) -> list[Sampling]:
     areas = [usable]
     if not is_complex:  # a magnitude shows the edge of k-space best where it is far above its floor
         level = ndimage.uniform_filter(np.abs(probe), (1, 1, 9, 9))
         darkest, brightest = np.quantile(level[usable], [0.05, 0.98])
         areas.append(usable & (level > max(1.3 * darkest, 0.15 * brightest)))
-    rows, columns = (
-        max(pixels_per_sample(probe, area, axis, not is_complex) for area in areas)
-        for axis in (2, 3)
-    )
-    return rows, columns
+    return [find_sampling(probe, areas, axis, not is_complex) for axis in (2, 3)]
 
 
 def _wild(blocks: Blocks) -> Array:
@@ -121,27 +102,3 @@ def _wild(blocks: Blocks) -> Array:
         if is_wild.mean() > 0.03:
             return blocks.near(is_wild) & (fine > limit / 2)
     return np.zeros(len(blocks), bool)
-
-
-def _differences(images: Array, usable: Array) -> Array:
-    """Each volume less the most alike of its neighbours, scaled to the noise of one."""
-    differences = images.copy()
-    for index, image in enumerate(images):
-        least = np.sum(image**2)
-        for other in range(max(index - 2, 0), min(index + 3, len(images))):
-            twin = images[other] * usable[index]
-            if other == index or not twin.any():
-                continue
-            gain = np.vdot(image, twin) / np.vdot(twin, twin)
-            difference = (image - gain * twin) / np.sqrt(1 + gain**2)
-            if (left := np.sum(difference**2)) < least:
-                differences[index], least = difference, left
-    return differences
-
-
-def _is_clearer(differences: Blocks, blocks: Blocks) -> bool:
-    """Motion makes volumes differ by more than their noise. Sharing it, they differ by far less."""
-    together = np.zeros(len(blocks), int)
-    new, old = (Detail.of(one, Correlation()).levels(together) for one in (differences, blocks))
-    least = 0.15 * old.without_texture
-    return bool(least[0] < new.deviation[0] < 1.05 * old.deviation[0])

@@ -1,0 +1,124 @@
+"""Series with default settings, beside `--separately` and DIPY's MP-PCA.
+
+python benchmarks/mri_series.py [--tuning]     # quality
+python benchmarks/mri_series.py --speed        # a whole brain, as whole processes
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import nibabel
+import numpy as np
+from common import LOWDOSE, measure, print_machine
+from dipy.denoise.localpca import mppca
+from mri_series_cases import B_VALUE, Series, cases, diffusion
+
+from keras_lowdose.mri.denoise import Settings, denoise_volumes
+from keras_lowdose.mri.phase import SERIES_WIDTHS, smooth_phase
+
+MP_PCA = """
+import sys, nibabel
+from dipy.denoise.localpca import mppca
+image = nibabel.load(sys.argv[1])
+nibabel.Nifti1Image(mppca(image.get_fdata(dtype="f4")), image.affine).to_filename(sys.argv[2])
+"""
+
+
+def run_mp_pca(volumes: np.ndarray) -> np.ndarray:
+    """DIPY takes no complex values, so it gets both channels with the smooth phase divided out."""
+    if not np.iscomplexobj(volumes):
+        return mppca(volumes.T.copy()).T
+    phase = np.stack([smooth_phase(volume, SERIES_WIDTHS) for volume in volumes])
+    turned, lift = volumes * phase.conj(), 10 * np.abs(volumes).max()  # it returns no negatives
+    channels = run_mp_pca(np.concatenate([turned.real, turned.imag]).astype(float) + lift) - lift
+    return (channels[: len(volumes)] + 1j * channels[len(volumes) :]) * phase
+
+
+def gains_db(series: Series, noisy: np.ndarray, result: np.ndarray) -> tuple[float, float]:
+    """In the body: of the whole series, and of the volume that gains least."""
+    before, after = (
+        np.mean(np.abs(x - series.truth)[:, series.body] ** 2, axis=1) for x in (noisy, result)
+    )
+    return 10 * np.log10(before.mean() / after.mean()), 10 * np.log10(np.min(before / after))
+
+
+def kept(series: Series, result: np.ndarray) -> float:
+    return 1 + np.vdot(series.change, result - series.truth) / np.vdot(series.change, series.change)
+
+
+def fitted(series: Series, volumes: np.ndarray) -> dict[str, np.ndarray]:
+    """FA and MD, or T2, in the body: by least squares on the logarithm, weighted by the signal."""
+    signal = np.abs(volumes)[:, series.body].T.clip(1e-3).astype(float)
+    is_diffusion = series.axis.ndim == 2
+    rates = series.axis[:, None]
+    if is_diffusion:
+        rates = B_VALUE * np.einsum("vi,vj->vij", series.axis, series.axis).reshape(-1, 9)
+    design = np.c_[np.ones(len(rates)), -rates]
+    solve = np.linalg.pinv(signal[..., None] * design)
+    terms = (solve @ (signal * np.log(signal))[..., None])[:, 1:, 0]
+    if not is_diffusion:
+        return {"T2, ms": 1 / terms[:, 0].clip(1 / 1000)}
+    values = np.linalg.eigvalsh(terms.reshape(-1, 3, 3)).clip(1e-6)
+    anisotropy = np.sqrt(4.5 * values.var(axis=1) / np.sum(values**2, axis=1))
+    return {"FA": anisotropy, "MD, µm²/ms": 1000 * values.mean(axis=1)}
+
+
+def print_fits(series: Series, results: dict[str, np.ndarray]) -> None:
+    """Where the truth has signal to fit. FA's bias is taken in fibres, since that elsewhere has
+    the other sign."""
+    maps = {name: fitted(series, result) for name, result in results.items()}
+    has_signal = np.abs(series.truth[0])[series.body] > 5 * series.sigma
+    for quantity, true in fitted(series, series.truth).items():
+        where = has_signal & (true > 0.5 if quantity == "FA" else True)
+        errors = {name: one[quantity] - true for name, one in maps.items()}
+        shown = (
+            f"{name} {error[where].mean():+.3f}, {np.sqrt(np.mean(error[has_signal] ** 2)):.3f}"
+            for name, error in errors.items()
+        )
+        print(f"    {quantity} of {true[where].mean():.2f}, bias and RMS error:", "; ".join(shown))
+
+
+def quality(volume: str) -> None:
+    margins = []
+    for title, series in cases(volume).items():
+        noisy = series.noisy()
+        results = {
+            "joined": denoise_volumes(noisy, Settings(), title).after,
+            "separately": denoise_volumes(noisy, Settings(separately=True), title).after,
+            "MP-PCA": run_mp_pca(noisy),
+        }
+        gains = {name: gains_db(series, noisy, result) for name, result in results.items()}
+        margins.append([gains["joined"][0] - gains[name][0] for name in ("separately", "MP-PCA")])
+        shown = (
+            f"{name} {whole:.2f} (worst {worst:.2f})" for name, (whole, worst) in gains.items()
+        )
+        print(f"{title}:", "; ".join(shown), flush=True)
+        if series.change is not None:
+            print("    kept:", "; ".join(f"{k} {kept(series, x):.2f}" for k, x in results.items()))
+        elif series.axis.size:
+            print_fits(series, {"input": noisy} | results)
+    for name, margin in zip(("separately", "MP-PCA"), np.transpose(margins), strict=True):
+        print(f"Ahead of {name} by {margin.mean():.2f} dB, and at least by {margin.min():.2f}")
+
+
+def speed(folder: Path) -> None:
+    print_machine()
+    series, source = diffusion("brain_t2", 33, 15, slices=48, side=112), folder / "dwi.nii"
+    nibabel.Nifti1Image(series.noisy().T, np.eye(4)).to_filename(source)
+    print("Shape:", series.truth.shape)
+    print("Joined:", measure(*LOWDOSE, "denoise-mri", source, folder / "joined.nii"))
+    print("MP-PCA:", measure(sys.executable, "-c", MP_PCA, source, folder / "peer.nii"))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tuning", action="store_true", help="the volume that chose the settings")
+    parser.add_argument("--speed", action="store_true")
+    options = parser.parse_args()
+    if options.speed:
+        with tempfile.TemporaryDirectory() as scratch:
+            speed(Path(scratch))
+    else:
+        quality("brain_t2" if options.tuning else "brain_t2_isotropic")

@@ -1,0 +1,69 @@
+"""Small overlapping patches through all the volumes of a series, and their principal components."""
+
+from collections.abc import Callable
+from functools import reduce
+from itertools import product
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft
+
+from ...core.types import Array
+from .workers import in_parallel
+
+Work = Callable[..., tuple[Array, Array]]
+"""From [patch, volume, voxel] of each array to new patches, and a weight for each."""
+
+_WINDOWS = ((1, 8, 8), (2, 6, 6), (3, 4, 4), (4, 4, 4))
+_STEP = 2
+_VALUES_AT_ONCE = 2**21
+
+
+def window_for(slices: int) -> tuple[int, int, int]:
+    """About 64 voxels."""
+    return _WINDOWS[min(slices, len(_WINDOWS)) - 1]
+
+
+def dct_of(window: tuple[int, ...]) -> Array:
+    """[coefficient, voxel]"""
+    bases = (fft.dct(np.eye(side, dtype=np.float32), norm="ortho", axis=0) for side in window)
+    return reduce(np.kron, bases)
+
+
+def by_patches(work: Work, *arrays: Array) -> Array:
+    """The weighted mean of what `work` makes of each patch of [volume, slice, row, column]."""
+    count, slices, rows, columns = arrays[0].shape
+    depth, side, _ = window = window_for(slices)
+    padding = ((0, 0), (0, rows % _STEP), (0, columns % _STEP), (0, 0))
+    padded = [np.pad(np.moveaxis(array, 0, -1), padding, "edge") for array in arrays]
+    height = max(_VALUES_AT_ONCE // (count * depth * side**2 * columns // _STEP), 1) * _STEP
+    boxes = [
+        np.s_[first : first + depth, top : top + height + side - _STEP]
+        for first in sorted({*range(0, slices - depth, _STEP), slices - depth})
+        for top in range(0, rows + rows % _STEP - side + 1, height)
+    ]
+
+    def in_box(box: tuple[slice, slice]) -> tuple[Array, Array]:
+        views = [
+            sliding_window_view(x[box], window, (0, 1, 2))[0, ::_STEP, ::_STEP] for x in padded
+        ]
+        down, across = views[0].shape[:2]
+        patches, weight = work(*(view.reshape(down * across, count, -1) for view in views))
+        patches = (patches * weight[:, None, None]).reshape(down, across, count, *window)
+        total = np.zeros_like(padded[0][box])
+        weights = np.zeros(total.shape[1:3], np.float32)
+        for row, column in product(range(side), repeat=2):
+            place = np.s_[
+                row : row + _STEP * down : _STEP, column : column + _STEP * across : _STEP
+            ]
+            total[:, *place] += patches[..., row, column].transpose(3, 0, 1, 2)
+            weights[place] += weight.reshape(down, across)
+        return total, weights
+
+    total, weights = np.zeros_like(padded[0]), np.zeros(padded[0].shape[:3], np.float32)
+    with in_parallel() as each:
+        for box, (part, weight) in zip(boxes, each(in_box, boxes), strict=True):
+            total[box] += part
+            weights[box] += weight
+    total /= weights[..., None]
+    return np.moveaxis(total[:, :rows, :columns], -1, 0)

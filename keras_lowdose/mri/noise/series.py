@@ -1,0 +1,92 @@
+"""What several volumes of one anatomy tell of their noise."""
+
+import numpy as np
+
+from ...core.types import Array
+from .blocks import Blocks
+from .cells import find_tissue, weighted_means
+from .level import Detail
+from .model import Correlation
+
+_ALIKE = 0.04
+"""Volumes whose log noise differs by less than this, beyond chance, have one level."""
+_PLAIN = 1.2
+"""A rarity below which anatomy adds next to nothing to a reading."""
+_BY_FLOOR = 0.45
+"""On its floor a magnitude's log deviation is lower by this much."""
+_CLUSTER = 1.15
+_MOST_PROBES = 8
+_COPIES, _FOLLOWS_ANATOMY = 1e-4, 0.4
+
+
+def levels_of_volumes(blocks: Blocks, is_complex: bool) -> Array:
+    """Each volume's noise over that of the usual one.
+
+    Anatomy adds to a reading, so a volume counts as noisier or quieter only by what its
+    brightness and contrast cannot explain, unless both readings are plainly of noise alone.
+    """
+    count, volume = blocks.shape[0], blocks.volume
+    sizes = np.bincount(volume, minlength=count)
+    if np.count_nonzero(sizes) < 2:
+        return np.ones(count)
+    detail = Detail.of(blocks, Correlation())
+    levels = detail.levels(volume, count)
+    # A quiet spot in one volume sways the reading. A comparison place by place is steadier.
+    place = np.unique(blocks.place[:, 1:], axis=0, return_inverse=True)[1]
+    local = np.log(detail.power.mean(axis=1) + 1e-20) / 2
+    local -= weighted_means(place, local, np.ones(len(place)))[place]
+    steady = np.array([np.median(local[volume == k]) if sizes[k] else 0 for k in range(count)])
+    brightness, power = (np.bincount(volume, blocks.mean**k, count) / sizes.clip(1) for k in (1, 2))
+    squares = np.array([levels.deviation**2, power, power - brightness**2])
+    by_reading = np.flatnonzero(sizes)[np.argsort(levels.deviation[sizes > 0])]
+    usual = by_reading[(len(by_reading) - 1) // 2]
+    logs = np.log(squares.clip(1e-30)) / 2
+    reading, *anatomy = logs - logs[:, [usual]]
+    is_plain = np.maximum(levels.rarity, levels.rarity[usual]) < _PLAIN
+    is_plain &= is_complex | (np.abs(reading) > _BY_FLOOR)
+    agreed = np.median([np.zeros(count), reading, steady - steady[usual]], axis=0)
+    explained = agreed.clip(np.min(anatomy, axis=0).clip(None, 0), np.max(anatomy, axis=0).clip(0))
+    excess = np.where(is_plain, reading, agreed - explained)
+    chance = 2.5 * np.hypot(levels.error, levels.error[usual])
+    return np.exp(excess * ((np.abs(excess) > _ALIKE + chance) & (sizes > 0)))
+
+
+def without_shared_anatomy(images: Array, usable: Array) -> tuple[Array, Array, Array] | None:
+    """The indices of some volumes, the part of each that lies in the series' weakest components,
+    and where those are usable. The parts have the noise of one volume, and little else.
+
+    Both arrays are real, [volume, slice, row, column], and the volumes have one level of noise.
+    """
+    areas = usable.sum(axis=(1, 2, 3))
+    filled = np.flatnonzero(areas > 0.5 * areas.max())
+    everywhere = usable[filled].min(axis=0)
+    voxels = images[filled][:, everywhere].astype(float)
+    if len(filled) < 2 or voxels.shape[1] < 10 * len(filled):
+        return None
+    variances, components = np.linalg.eigh(voxels @ voxels.T)
+    # A volume that was computed from the others, such as a trace, makes one with no noise.
+    least = variances[variances >= variances[len(filled) // 8] / 2].min(initial=variances[-1])
+    by_chance = ((1 + (ratio := (len(voxels) / voxels.shape[1]) ** 0.5)) / (1 - ratio)) ** 2
+    weakest = components[:, (variances >= least) & (variances <= _CLUSTER * by_chance * least)]
+    shares = np.sum(weakest**2, axis=1)
+    candidates = np.flatnonzero(shares >= shares.max() / 2)
+    count = min(weakest.shape[1], len(candidates), _MOST_PROBES)
+    chosen = candidates[np.linspace(0, len(candidates) - 1, count).round().astype(int)]
+    mixes = (weakest[chosen] @ weakest.T / np.sqrt(shares[chosen, None])).astype(np.float32)
+    return filled[chosen], np.tensordot(mixes, images[filled], 1), everywhere
+
+
+def is_noise_alone(blocks: Blocks) -> bool:
+    """Whether the `probe` of the weakest components can stand for the noise of the `pixels`.
+
+    After motion it still has anatomy, and so is strong where they vary most. Copies share their
+    noise, and leave next to none.
+    """
+    blocks = blocks.only(find_tissue(blocks))
+    own = blocks.pixels.var(axis=(1, 2)) + 1e-30
+    left = np.mean(blocks.probe.reshape(len(own), blocks.side**2)[:, 1:] ** 2, axis=1)
+    if len(own) < 4 or np.median(left / own) < _COPIES:
+        return False
+    plain, busy = np.quantile(own, [0.2, 0.7])
+    rise, own_rise = (np.median(x[own >= busy]) / np.median(x[own <= plain]) for x in (left, own))
+    return bool(rise < own_rise**_FOLLOWS_ANATOMY)

@@ -1,0 +1,81 @@
+"""A series denoised as one: what it gains, and what must survive."""
+
+import numpy as np
+import pytest
+from builders import voxels_of
+from mri_scans import BODY, CLEAN, PHASE, white
+from scipy import ndimage
+
+from keras_lowdose.mri.denoise import Settings, denoise_volumes
+from keras_lowdose.mri.methods.patches import by_patches
+
+SIGMA = 0.05
+BOX = np.s_[:, ::2, ::2]
+IN_BODY = BODY[BOX]
+TISSUE = CLEAN[BOX] * (1 + 0.15 * white(7).real[BOX])
+"""With a texture that no single volume can tell from noise."""
+
+
+def denoised(truth, **settings):
+    """The noisy series, the result, and each volume's gain in dB."""
+    noise = SIGMA * white(1, truth.shape)
+    noisy = truth + noise if np.iscomplexobj(truth) else np.abs(truth + noise)
+    result = denoise_volumes(noisy, Settings(**settings), "series").after
+    before, after = (np.mean(np.abs(x - truth)[:, IN_BODY] ** 2, 1) for x in (noisy, result))
+    return noisy, result, 10 * np.log10(before / after)
+
+
+def test_complex_echoes_with_their_own_phases_gain_more_together():
+    times = np.arange(6)[:, None, None, None]
+    truth = TISSUE * np.exp(-0.2 * times / (0.5 + TISSUE)) * PHASE[BOX[1:]] ** (1 + 0.3 * times)
+    joined, separately = (denoised(truth, separately=flag)[2] for flag in (False, True))
+    assert separately.min() > 0
+    assert np.mean(joined - separately) > 2
+
+
+def test_activation_and_a_lesion_in_one_volume_survive():
+    activation, lesion = np.zeros((2, 40, *TISSUE.shape))
+    activation[:, :3, 20:25, 12:17] = SIGMA * (np.arange(40) // 5 % 2 - 0.5)[:, None, None, None]
+    lesion[5, 1:3, 30:34, 28:32] = 3 * SIGMA
+    truth = TISSUE + activation + lesion
+    _, result, gains = denoised(truth)
+    assert gains.mean() > 11
+    for change in (activation, lesion):
+        assert 1 + np.vdot(change, result - truth) / np.vdot(change, change) > 0.8
+
+
+@pytest.mark.parametrize("pixels", [0.5, 4])
+def test_volume_that_moved_gets_no_ghost_of_the_others(pixels):
+    truth = np.stack([ndimage.shift(TISSUE, (0, pixels, 0), order=1), *[TISSUE] * 7])
+    _, result, gains = denoised(truth)
+    ghost = (truth[1] - truth[0]) * (truth[0] > 0.2)
+    assert abs(np.vdot(ghost, result[0] - truth[0]) / np.vdot(ghost, ghost)) < 0.1 / pixels
+    assert gains.min() > 0
+
+
+def test_empty_volume_and_a_missing_voxel_stay_as_they_are():
+    noisy = np.abs(TISSUE + SIGMA * white(1, (4, *TISSUE.shape))) * IN_BODY
+    noisy[1], noisy[2, 0, 24, 24] = 0, np.nan
+    result = denoise_volumes(noisy, Settings(), "series").after
+    np.testing.assert_array_equal(result == 0, noisy == 0)
+    np.testing.assert_array_equal(np.isnan(result), np.isnan(noisy))
+    assert np.nanstd((result - TISSUE)[[0, 2, 3]][:, IN_BODY]) < 0.7 * SIGMA
+
+
+@pytest.mark.parametrize("slices", [1, 2, 3, 7])
+def test_patches_cover_every_voxel(slices):
+    volumes = white(0, (3, slices, 17, 20)).real
+    same = by_patches(lambda patches: (patches, 1 + patches[:, 0, 0] ** 2), volumes)
+    np.testing.assert_allclose(same, volumes, atol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "sigma"), [("high", 22), ("low", 8.25)])
+def test_every_diffusion_volume_has_one_sigma_and_comes_closer_to_its_truth(data, name, sigma):
+    noisy, truth = (
+        voxels_of(data / f"faults/mr_dwi_sigma_{name}/{one}.nii.gz").T.astype(float)
+        for one in ("noisy", "truth")
+    )
+    result = denoise_volumes(noisy, Settings(), name)
+    assert [found.sigma for found in result.noise] == pytest.approx([sigma] * len(noisy), rel=0.25)
+    before, after = (np.mean((x - truth) ** 2, axis=(1, 2, 3)) for x in (noisy, result.after))
+    assert np.all(after < before)
