@@ -27,6 +27,12 @@ def command(
     sigma: Annotated[
         float | None, Option(metavar="S", help="The noise of one real channel. Default: measured.")
     ] = None,
+    noise_scan: Annotated[
+        Path | None, Option(metavar="F", help="An image of noise alone, made as the scan was.")
+    ] = None,
+    separately: Annotated[
+        bool, Option("--separately", help="Denoise each volume of a series by itself.")
+    ] = False,
     method: Annotated[str, Option(metavar="gated-dct|noisier2noise")] = "gated-dct",
     average: Annotated[
         bool, Option("--average", help="Combine repeats first: a scan's volumes, or a folder's.")
@@ -60,6 +66,8 @@ def command(
             variable=variable,
             phase=phase,
             sigma=sigma,
+            noise_scan=noise_scan,
+            separately=separately,
             method=method,
             average=average,
             blend=blend,

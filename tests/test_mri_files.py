@@ -390,7 +390,7 @@ def test_mirror_pairs_a_study_as_a_single_run_does(lowdose, tmp_path, numbers, f
         place = tmp_path / "in" / folder.format(number)
         write_mr(place, number, (values, letter, {}), EchoTime=echo_ms)
     assert lowdose("denoise-mri", "in", "study").code == 0
-    assert "Denoised 2 scan(s)" in lowdose("denoise-mri", "in", "tree", "--mirror").out
+    assert "Denoised 1 scan(s)" in lowdose("denoise-mri", "in", "tree", "--mirror").out
     for number in numbers:
         (single,) = (tmp_path / "study").glob(f"*_series{number}")
         mirrored = tmp_path / "tree" / folder.format(number)

@@ -1,5 +1,6 @@
 """Denoise MRI from files to files: the work that `runs` drives."""
 
+import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,7 +18,8 @@ from ..scans.mr.groups import Group, GroupArrays, Load
 from ..scans.mr.plan import group_series
 from ..scans.mr.stacks import Stack
 from ..scans.series import Derivation, Series
-from .denoise import DEFAULT_METHOD, SMALLEST_SIDE, Settings, check_size
+from .denoise import DEFAULT_METHOD, MAX_VOXELS, SMALLEST_SIDE, Settings, check_size
+from .given_noise import read_noise_scan
 from .outcome import VolumeNoise
 from .preview import mri_preview
 from .run import Run
@@ -30,7 +32,9 @@ def denoise_mri_files(
     variable: str | None = None,
     phase: StrPath | None = None,
     sigma: float | None = None,
+    noise_scan: StrPath | None = None,
     method: str = DEFAULT_METHOD,
+    separately: bool = False,
     average: bool = False,
     blend: float = 1.0,
     keep_floor: bool = False,
@@ -47,13 +51,17 @@ def denoise_mri_files(
 
     With `mirror`, or for a folder that holds no DICOM, each scan keeps its path and its format.
     `shard`, such as "2/8", takes one share of such a cohort. `variable` names the image in
-    MATLAB, .npz or ISMRMRD files that hold several.
+    MATLAB, .npz or ISMRMRD files that hold several. `noise_scan` is an image of noise alone.
     """
-    settings = Settings(method, sigma, average, seed, blend, remove_floor=not keep_floor)
-    denoiser = Run(settings, judge=True, judge_first=json_path is not None)
+    settings = Settings(method, sigma, average, seed, blend, not keep_floor, separately)
+    noise = read_noise_scan(noise_scan, settings)
+    denoiser = Run(settings, judge=True, judge_first=json_path is not None, noise_scan=noise)
     work = partial(Denoising, denoiser)
     recorded = asdict(settings) | ({"variable": variable} if variable else {})
-    task = Task("MR", "denoised", recorded, work, Outcome, device=lambda: denoiser.device)
+    if noise is not None:
+        recorded["noise_scan"] = hashlib.sha256(noise.tobytes()).hexdigest()[:16]
+    inputs = [noise_scan] if noise_scan else []
+    task = Task("MR", "denoised", recorded, work, Outcome, inputs, lambda: denoiser.device)
     request = Request(
         source,
         out,
@@ -80,7 +88,13 @@ class Denoising(Work):
         super().__init__(job)
         self._denoiser, self._load = replace(denoiser, progress=job.progress, noise=[]), load
         average = denoiser.settings.average
-        plan = group_series(job.series, average=average, phases=job.phases, apart=job.parts_apart)
+        plan = group_series(
+            job.series,
+            average=average,
+            phases=job.phases,
+            apart=job.parts_apart,
+            most_voxels=MAX_VOXELS * denoiser.settings.joins,
+        )
         for group in plan.groups:  # in a study, those that are too small are only skipped
             if len(plan.groups) == 1 or min(group.shape[-2:]) >= SMALLEST_SIDE:
                 check_size(group.shape, group.name)

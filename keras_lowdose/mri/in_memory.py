@@ -19,6 +19,7 @@ from ..scans.mr.stacks import Stack
 from ..scans.series import Scan
 from .denoise import DEFAULT_METHOD, Settings
 from .files import Denoising
+from .given_noise import read_noise_scan
 from .outcome import VolumeNoise
 from .run import Run
 
@@ -28,7 +29,9 @@ def denoise_mri(
     *,
     variable: str | None = None,
     sigma: float | None = None,
+    noise_scan: Any = None,
     method: str = DEFAULT_METHOD,
+    separately: bool = False,
     average: bool = False,
     blend: float = 1.0,
     keep_floor: bool = False,
@@ -43,8 +46,12 @@ def denoise_mri(
     channel, and `blend` the share of the denoised image. `keep_floor` keeps the means, as a
     quantitative map needs where no header says that it is one. A warning says if the check flags
     the result.
+
+    The volumes of a series are denoised as one, unless `separately`. `noise_scan` holds noise
+    alone, in any of the forms that `scan` may have.
     """
-    run = Run(Settings(method, sigma, average, seed, blend, not keep_floor), progress)
+    settings = Settings(method, sigma, average, seed, blend, not keep_floor, separately)
+    run = Run(settings, progress, noise_scan=read_noise_scan(noise_scan, settings))
     is_array_file = isinstance(scan, str | os.PathLike) and Path(scan).suffix.lower() == ".npy"
     given = read_npy(Path(scan)) if is_array_file else as_scan(scan, variable)
     if isinstance(given, Scan):

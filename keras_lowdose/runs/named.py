@@ -1,6 +1,7 @@
 """A cohort of one, whose result the user named: all that is under IN goes to OUT."""
 
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..core.earlier import not_ours
@@ -21,6 +22,7 @@ from ..scans.formats.names import (
 from ..scans.io import claim_scans, fit_to_output
 from ..scans.labels import PARTS
 from ..scans.series import Series
+from .beside import Content, files_beside
 from .report import CohortScan, Report
 from .task import Job, Request, Task
 from .writing import Drafts, check_writable, write_drafts
@@ -89,10 +91,19 @@ class NamedRun:
             why += ". If they are repeats, pass `average=True`"
         for place, (part, own) in enumerate(work.by_part.items()):
             only_series(Found(own, []), own[0].root, why)
-            draft = self._claim(with_word(out, part), own) if place else self._claim(out, own)
-            self._drafts.scans[draft] = own
+            home = with_word(out, part) if place else out
+            beside = self._files_beside(own[0], home)
+            draft = self._claim(home, own, beside)
+            self._drafts.scans[draft], self._drafts.beside[draft] = own, beside
             if place:
                 self._drafts.parts[draft] = part
+
+    def _files_beside(self, series: Series, home: Path) -> dict[str, Content]:
+        """They list the volumes that went in, and so do not describe an average."""
+        if self._task.modality != "MR" or self._work.is_average:
+            return {}
+        report = self._request.json_path
+        return files_beside(series, home, [Path(report)] if report else [])
 
     def _claim_noise_maps(self, path: Path) -> None:
         """Where there are several scans, each map has its series' place and number in its name."""
@@ -105,9 +116,9 @@ class NamedRun:
             home = path if len(self._work.with_noise_map) == 1 else own
             self._drafts.noise_maps[self._claim(home, [series])] = series
 
-    def _claim(self, home: Path, several: list[Series]) -> Path:
+    def _claim(self, home: Path, several: list[Series], beside: Iterable[str] = ()) -> Path:
         """A file whose name we chose is replaced only if it bears our mark, or has no header."""
-        draft = claim_scans(self._outputs, Found(several, []), home)
+        draft = claim_scans(self._outputs, Found(several, []), home, beside)
         is_named = any(path and home == Path(path) for path in (self._out, self._request.noise_map))
         if home.exists() and not (is_named or is_array_name(home.name) or _is_marked(home)):
             raise not_ours(home)

@@ -11,8 +11,9 @@ from ..scans.discover import series_among
 from ..scans.files import on_disk
 from ..scans.formats.names import volume_stem
 from ..scans.labels import PARTS
-from ..scans.mr.names import NamedPart
-from ..scans.mr.pairing import partners_among
+from ..scans.mr.groups import partners_among
+from ..scans.mr.names import NamedPart, acquisition_of
+from ..scans.mr.stacks import stacks_of
 from ..scans.series import Series
 from .dicom_folders import Tags
 from .members import Item, Member
@@ -20,43 +21,48 @@ from .sources import Source
 
 
 def volume_items(members: Iterable[Member]) -> list[Item]:
-    """Files whose names differ only in the part."""
-    families = defaultdict(list)
-    parts = {}
+    """Files whose names differ only in the part, echo, inversion time or flip angle."""
+    acquisitions, order = defaultdict(list), {}
     for member in members:
         named = NamedPart.of(member.source.with_name(volume_stem(member.source.name)))
-        families[named.family].append(member)
-        parts[member] = PARTS.index(named.part)
+        acquisitions[acquisition_of(named.family)[0]].append(member)
+        order[member] = PARTS.index(named.part), named.family
     items: list[Item] = []
-    for family in families.values():
-        if len({parts[member] for member in family}) > 1:
-            items.append(tuple(sorted(family, key=parts.__getitem__)))
+    for files in acquisitions.values():
+        if len({order[member] for member in files}) > 1:
+            items.append(tuple(sorted(files, key=order.__getitem__)))
         else:
-            items += [(member,) for member in family]
+            items += [(member,) for member in files]
     return items
 
 
 def dicom_items(members: dict[Member, Tags], root: Path) -> list[Item]:
-    """Only in a study that has more than magnitudes are all headers read."""
+    """Only in a study whose first files show partners are all headers read."""
     studies = defaultdict(list)
     for member, tags in members.items():
         study_uid = tags.owner[0] if tags.owner else ""
         studies[tags.owner, study_uid or member.source.parent].append(member)
     items: list[Item] = []
     for study in studies.values():
-        if len(study) > 1 and any(_shows_other_part(members[member], root) for member in study):
+        if len(study) > 1 and _may_have_partners([members[member] for member in study], root):
             items += _linked(study, root)
         else:
             items += [(member,) for member in study]
     return items
 
 
-def _shows_other_part(tags: Tags, root: Path) -> bool:
-    try:
-        found = series_among([on_disk(tags.path, root)], root, "MR")
-    except (InputError, OSError):
-        return False
-    return any(series.parts != ("magnitude",) for series in found.series)
+def _may_have_partners(study: list[Tags], root: Path) -> bool:
+    settings = defaultdict(set)
+    for tags in study:
+        try:
+            stacks = stacks_of(series_among([on_disk(tags.path, root)], root, "MR").series)
+        except (InputError, OSError):
+            continue
+        for stack in stacks:
+            if stack.label.part != "magnitude":
+                return True
+            settings[stack.acquisition].add(stack.setting)
+    return any(len(own) > 1 for own in settings.values())
 
 
 def _linked(study: list[Member], root: Path) -> list[Item]:

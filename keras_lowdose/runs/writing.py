@@ -9,6 +9,7 @@ from ..scans.formats.names import is_volume_name
 from ..scans.io import places_in, write_series
 from ..scans.preview import save_preview
 from ..scans.series import Derivation, Series
+from .beside import Content
 from .report import is_flagged
 from .task import UnusableError, Work
 
@@ -21,6 +22,7 @@ class Drafts:
     noise_maps: dict[Path, Series] = field(default_factory=dict)
     parts: dict[Path, str] = field(default_factory=dict)
     """Those of `scans` that lie beside a named file, whose headers then name their part."""
+    beside: dict[Path, dict[str, Content]] = field(default_factory=dict)
 
 
 def check_writable(work: Work, out: Path, several: list[Series], modality: str) -> None:
@@ -54,6 +56,8 @@ def write_drafts(work: Work, drafts: Drafts, picture: Path | None) -> list[tuple
             write_series(slices, series, path, derivation)
         if all(series in faults for series in several):
             raise faults[several[0]]
+        for name, content in drafts.beside.get(draft, {}).items():
+            draft.with_name(name).write_bytes(content(draft))
     for draft, series in drafts.noise_maps.items():
         if series not in faults:
             write_series(work.noise_map(series), series, draft, _NOISE_MAP, as_float=True)

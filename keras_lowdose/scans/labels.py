@@ -1,7 +1,8 @@
 """What tells the volumes of one series apart."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 PARTS = ("magnitude", "phase", "real", "imaginary")
 
@@ -27,6 +28,13 @@ CONTRASTS = {
 _NAMES = CONTRASTS | {"temporal_position": "temporal position", "acquisition": "acquisition"}
 
 
+class Gradient(NamedTuple):
+    """A b-value in s/mm², and a unit vector in DICOM's patient frame or, if unknown, zeros."""
+
+    b_value: float = 0.0
+    direction: tuple[float, ...] = (0.0, 0.0, 0.0)
+
+
 @dataclass(frozen=True, slots=True)
 class Label:
     """What the headers say of one volume. A field that they leave out is 0 or empty."""
@@ -50,6 +58,8 @@ class Label:
     cardiac_phase: float = 0.0
     temporal_position: float = 0.0
     acquisition: float = 0.0
+    gradient: Gradient = field(default=Gradient(), compare=False)
+    """From DICOM. `b_value` and `direction` are in the vendor's own terms, and rounded."""
 
     def __str__(self) -> str:
         return self.apart_from([Label()]) or self.part

@@ -1,5 +1,6 @@
 """Which volumes are denoised in one go, and their way from series to arrays and back."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -10,8 +11,8 @@ from ...core.errors import InputError
 from ...core.types import Array, Volume
 from ..labels import contrast_differences
 from ..series import Series
-from .pairing import Joined, lead_of
-from .stacks import Stack
+from .pairing import Joined, join_parts, lead_of
+from .stacks import Stack, stacks_of
 
 Load = Callable[[Stack], tuple[Volume, Volume]]
 """Gives a stack's values, and where they are only padding."""
@@ -40,6 +41,17 @@ class Group:
     def shape(self) -> tuple[int, ...]:
         """[volume, slice, row, column]."""
         return len(self.volumes), *self.leads[0].shape
+
+    def goes_with(self, other: "Group") -> bool:
+        """Whether both are of one acquisition. A setting that comes again starts another."""
+        mine, theirs = self.leads, other.leads
+        return (
+            mine[0].acquisition == theirs[0].acquisition
+            and not mine[0].label.map_of
+            and self.volumes[0].keys() == other.volumes[0].keys()
+            and {lead.setting for lead in mine}.isdisjoint(lead.setting for lead in theirs)
+            and mine[0].lies_with(theirs[0])
+        )
 
     def why_not_repeats(self) -> str | None:
         """What the headers hold against it."""
@@ -88,8 +100,17 @@ class GroupArrays:
         return np.stack(volumes)
 
 
-def group_volumes(volumes: list[Joined], average: bool) -> list[Group]:
-    """With `average` all are one group, or refused."""
+def partners_among(several: list[Series]) -> list[list[Series]]:
+    """The series of each group, the leading one first."""
+    volumes, _ = join_parts(stacks_of(several))
+    return [group.series for group in group_volumes(volumes, False, math.inf)]
+
+
+def group_volumes(volumes: list[Joined], average: bool, most_voxels: float = 0) -> list[Group]:
+    """With `average` all are one group, or refused.
+
+    The series of one acquisition are one group, as far as that has no more than `most_voxels`.
+    """
     alike = defaultdict(list)
     for volume in volumes:
         lead = lead_of(volume)
@@ -102,4 +123,12 @@ def group_volumes(volumes: list[Joined], average: bool) -> list[Group]:
                 f"{group.name} does not hold repeats of one scan: {difference}. Averaging would "
                 "mix them; leave out `average=True`, or give only the repeats."
             )
-    return groups
+    acquisitions: list[Group] = []
+    for group in groups:
+        latest_first = reversed(acquisitions)
+        earlier = next((one for one in latest_first if one.goes_with(group)), None)
+        if earlier and math.prod(earlier.shape) + math.prod(group.shape) <= most_voxels:
+            earlier.volumes.extend(group.volumes)
+        else:
+            acquisitions.append(group)
+    return acquisitions

@@ -1,4 +1,4 @@
-"""What a file's name says of the part of a complex MR image that it holds."""
+"""What a file's name says of the echo, and the part of a complex MR image, that it holds."""
 
 import re
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ _PARTS = {
     **dict.fromkeys(["imag", "imaginary"], "imaginary"),
 }
 _WORD = re.compile(rf"(?:^|[_.-])(part-)?({'|'.join(_PARTS)})(?=$|_)", re.IGNORECASE)
+_SETTING = re.compile(r"_((?:echo|inv|flip|mt)-[a-z0-9]+)(?=$|_)|_e\d+(?=$|_)", re.IGNORECASE)
+"""BIDS' entities for the images of one acquisition, and dcm2niix's ending for an echo."""
 _CONVERTERS_WORDS = ("ph", "imaginary")
 """dcm2niix's endings. People write `portal_phase` or `real_data` and mean something else."""
 
@@ -38,3 +40,12 @@ class NamedPart:
         word = next((word for word in words if word[1]), words[-1])
         family = path.parent / (name[: word.start()] + name[word.end() :])
         return cls(family, _PARTS[word[2].lower()], bool(word[1]), word[2] in _CONVERTERS_WORDS)
+
+
+def acquisition_of(family: PurePosixPath) -> tuple[PurePosixPath, str]:
+    """What the files of one acquisition share of their path, and the setting that this one names.
+
+    dcm2niix's `_e2` names none, since people also number experiments so. Its sidecar does.
+    """
+    settings = "".join(_SETTING.findall(family.name))
+    return family.parent / _SETTING.sub("", family.name), settings

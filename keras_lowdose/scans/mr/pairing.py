@@ -5,7 +5,7 @@ from itertools import groupby
 from ..formats.dicom.series import DicomSeries
 from ..labels import Label
 from ..series import Series
-from .stacks import Stack, stacks_of
+from .stacks import Stack
 
 Joined = dict[str, Stack]
 """The stacks of one volume by part. The first leads: the magnitude, or else the real part."""
@@ -35,12 +35,6 @@ def join_parts(stacks: list[Stack]) -> tuple[list[Joined], list[Stack]]:
                 else:
                     volumes.append({part: stack})
     return volumes, alone
-
-
-def partners_among(several: list[Series]) -> list[list[Series]]:
-    """The series of each volume that has more than one, the leading one first."""
-    volumes, _ = join_parts(stacks_of(several))
-    return [[stack.series for stack in volume.values()] for volume in volumes if len(volume) > 1]
 
 
 def lead_of(volume: Joined) -> Stack:

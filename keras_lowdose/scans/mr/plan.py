@@ -43,11 +43,17 @@ class Grouping:
 
 
 def group_series(
-    found: list[Series], *, average: bool, phases: Collection[Series] = (), apart: bool = True
+    found: list[Series],
+    *,
+    average: bool,
+    phases: Collection[Series] = (),
+    apart: bool = True,
+    most_voxels: float = 0,
 ) -> Grouping:
     """`phases` are those of `found` that were given as the phase, and must have a partner.
 
     With `apart`, each part of a series that holds several becomes a series of its own.
+    The series of one acquisition are joined up to `most_voxels`.
     """
     parts = {series: [*map(series.only, series.parts)] if apart else [series] for series in found}
 
@@ -63,7 +69,7 @@ def group_series(
     if alone:
         parts = {series: _without(alone, own) for series, own in parts.items()}
         volumes, _ = join_parts(stacks())
-    groups = group_volumes(volumes, average)
+    groups = group_volumes(volumes, average, most_voxels)
     if average:  # the mean takes the place of the first repeat
         firsts = [stack.series for stack in groups[0].volumes[0].values()]
         parts = {series: [one for one in own if one in firsts] for series, own in parts.items()}

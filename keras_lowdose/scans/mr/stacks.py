@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ...core.types import Volume
 from ..formats.volume_file import VolumeFile
 from ..labels import Label
 from ..series import Series
-from .names import NamedPart
+from .names import NamedPart, acquisition_of
 from .phase_units import wraps
 from .sidecars import labels_of
 
@@ -30,6 +31,20 @@ class Stack:
     @property
     def shape(self) -> tuple[int, ...]:
         return len(self.indices), *self.series.planes[self.indices[0]].shape
+
+    @property
+    def acquisition(self) -> tuple[object, ...]:
+        """What its headers and name share with the other echoes or inversion times of a scan."""
+        label, family = self.label, self.family
+        shared = acquisition_of(family)[0] if isinstance(family, PurePosixPath) else family
+        return shared, label.repetition_ms, label.image_type, label.map_of, bool(label.inversion_ms)
+
+    @property
+    def setting(self) -> tuple[object, ...]:
+        """What tells it from them."""
+        label, family = self.label, self.family
+        named = acquisition_of(family)[1] if isinstance(family, PurePosixPath) else ""
+        return named, label.echo_ms, label.inversion_ms, label.flip_deg, label.coil
 
     def load(self) -> tuple[Volume, Volume]:
         """The values in single precision, and where they are only padding."""

@@ -1,11 +1,11 @@
 """A frame's `Label`, from the standard's attributes and from those that vendors use instead."""
 
-import re
 from dataclasses import replace
 
 from ...labels import Label
+from .diffusion import read_weighting
 from .maps import ct_map, mr_map
-from .tags import FrameTags, Private, number, numbers, text_values
+from .tags import FrameTags, Private, number, text_values
 
 _PARTS = {"M": "magnitude", "MAGNITUDE": "magnitude", "P": "phase", "PHASE": "phase"}
 _PARTS |= {"R": "real", "REAL": "real", "I": "imaginary", "IMAGINARY": "imaginary"}
@@ -15,21 +15,6 @@ _GE_PART = Private("GEMS_PARM_01", 0x0043, 0x2F, "SS")
 _PHILIPS_PHASE_NUMBER = Private("Philips Imaging DD 001", 0x2001, 0x08, "IS")
 _PHILIPS_SPIN_LABEL = Private("Philips MR Imaging DD 005", 0x2005, 0x29, "CS")
 _SIEMENS_COIL = Private("SIEMENS MR HEADER", 0x0051, 0x0F, "LO")
-_B_VALUES = (
-    Private("SIEMENS MR HEADER", 0x0019, 0x0C, "IS"),
-    Private("GEMS_PARM_01", 0x0043, 0x39, "IS"),
-    Private("Philips Imaging DD 001", 0x2001, 0x03, "FL"),
-    Private("Image Private Header", 0x0065, 0x09, "FD"),  # UIH
-)
-_GE_B_VALUE_OFFSET = 10**9
-"""GE adds a multiple of this to the b-values of a scan that has several."""
-_DIRECTIONS = (
-    [Private("SIEMENS MR HEADER", 0x0019, 0x0E, "FD")],
-    [Private("GEMS_ACQU_01", 0x0019, offset, "DS") for offset in (0xBB, 0xBC, 0xBD)],
-    [Private("Philips MR Imaging DD 001", 0x2005, offset, "FL") for offset in (0xB0, 0xB1, 0xB2)],
-    [Private("Image Private Header", 0x0065, 0x37, "FD")],
-)
-_CANON_DIRECTION = re.compile(r"b=[\d.]+\(([^)]*)\)")
 
 
 def read_label(tags: FrameTags, modality: str) -> Label:
@@ -80,8 +65,7 @@ def _with_ct_settings(label: Label, tags: FrameTags) -> Label:
 def _with_mr_settings(label: Label, tags: FrameTags) -> Label:
     timing, echo = "MRTimingAndRelatedParametersSequence", "MREchoSequence"
     part = _part(tags, label.image_type)
-    public_b = tags.hint("MRDiffusionSequence", "DiffusionBValue")
-    b_value = number(public_b, *map(tags.private, _B_VALUES)) % _GE_B_VALUE_OFFSET
+    weighting = read_weighting(tags)
     spin_label = tags.hint("MRArterialSpinLabelingSequence", "ASLContext")
     return replace(
         label,
@@ -89,8 +73,9 @@ def _with_mr_settings(label: Label, tags: FrameTags) -> Label:
         map_of="" if part == "phase" else mr_map(tags, label.image_type),
         echo_ms=number(tags.hint(echo, "EffectiveEchoTime"), tags.hint(echo, "EchoTime")),
         echo_number=number(tags.hint(echo, "EchoNumbers")),
-        b_value=b_value,
-        direction=_direction(tags) if b_value else (),
+        b_value=weighting.b_value,
+        direction=weighting.direction,
+        gradient=weighting.gradient,
         spin_label=str(spin_label or tags.private(_PHILIPS_SPIN_LABEL) or ""),
         inversion_ms=number(
             tags.hint("MRModifierSequence", "InversionTimes"),
@@ -108,15 +93,3 @@ def _part(tags: FrameTags, image_type: tuple[str, ...]) -> str:
         if word in _PARTS:
             return _PARTS[word]
     return _GE_PARTS.get(int(number(tags.private(_GE_PART))), "magnitude")
-
-
-def _direction(tags: FrameTags) -> tuple[float, ...]:
-    """In the vendor's own axes, so it only serves to tell directions apart."""
-    nested = tags.hint("MRDiffusionSequence", "DiffusionGradientDirectionSequence")
-    holder = nested[0] if nested else tags.dataset
-    candidates = [numbers(holder.get("DiffusionGradientOrientation"))]
-    candidates += [[x for tag in one for x in numbers(tags.private(tag))] for one in _DIRECTIONS]
-    comments = str(tags.hint("FrameContentSequence", "ImageComments") or "")
-    candidates += [numbers(found.split(",")) for found in _CANON_DIRECTION.findall(comments)]
-    vector = next((one for one in candidates if len(one) == 3), [])
-    return tuple(round(x, 3) + 0.0 for x in vector)
