@@ -34,6 +34,12 @@ def test_removing_noise_passes_and_a_blur_is_flagged_at_any_scale(scale):
     assert blurred.flagged_slices == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("pixels", [1, 4, 50])
+def test_blur_of_any_width_is_flagged_in_heavy_noise(pixels):
+    noisy = TRUTH + 8 * NOISE
+    assert not check(noisy, ndimage.gaussian_filter(noisy, pixels, axes=(1, 2))).passed
+
+
 @pytest.mark.parametrize("is_invented", [False, True])
 def test_small_structure_that_is_erased_or_invented_is_found(is_invented):
     cells = np.zeros_like(TRUTH)
@@ -45,7 +51,7 @@ def test_small_structure_that_is_erased_or_invented_is_found(is_invented):
 
 def test_streaks_a_noise_floor_and_uneven_noise_may_be_removed():
     streaks = np.zeros_like(TRUTH)
-    streaks[:, 50:70] = np.random.default_rng(1).normal(0, 50, (4, 20, 1))
+    streaks[:, 40:88] = 70 * np.sin(np.arange(48))[:, None]
     assert check(NOISY + streaks, TRUTH).passed
     assert check(magnitude(CLEAN, 0.05, coils=8), CLEAN).passed
     assert check(CLEAN * PHASE + 0.03 * CENTRE * white(), CLEAN * PHASE).passed

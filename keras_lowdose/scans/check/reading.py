@@ -7,6 +7,7 @@ lift anatomy out of fine noise, and the differences drop what is smooth, such as
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from ...core.types import Array, Image
 
@@ -22,8 +23,9 @@ _LEAST_NOISE_SHARE = 1e-3
 """Of the slice's range. It stands in for the noise of an image that has none."""
 _EDGE_SDS = 6.0
 """Noise reaches this only where it is twice as strong as in the quiet cells, and then seldom."""
-_MOST_SHARE_LOST = 0.6
-"""A step that loses more may have been a streak, so only its size can speak against it."""
+_EDGE_OVER_REMOVED = 7.5
+"""Times the least RMS removed from its cell and the eight around it. Streaks and stronger noise
+fill all of those, and a lost edge does not."""
 _EDGES_IN_A_PLACE = 10
 """A place with fewer edges than this is no evidence of how much its edges lost."""
 _SAMPLED_CELLS = 48
@@ -47,7 +49,7 @@ class Reading:
 
     noise: float = 0.0
     edges: int = 0
-    """How many of the input's steps are far too high to be noise, and still show in the result."""
+    """How many of the input's steps are far too high to be noise."""
     loss: float = 0.0
     """The height that those lost, summed. Noise that is removed from them sums to nothing."""
     size: float = 0.0
@@ -77,10 +79,11 @@ def read_slice(before: Image, removed: Image, lowest: float = -np.inf) -> Readin
         noise, quiet_cells = _noise(brightness, roughness, is_whole, is_constant)
         if not noise:
             return Reading()
-        lost = np.sign(steps) * taken
-        is_edge = (heights > _EDGE_SDS * noise) & (lost < _MOST_SHARE_LOST * heights)
+        all_around = np.sqrt(ndimage.minimum_filter(np.where(is_whole, power, np.inf), 3))
+        least = np.fmax(_EDGE_SDS * noise, _EDGE_OVER_REMOVED * all_around)
+        is_edge = heights > least.repeat(_CELL, axis=1).repeat(_CELL, axis=0)
         edges = _cell_means(is_edge) * len(steps) * _CELL**2
-        loss = _cell_means(lost * is_edge) * len(steps) * _CELL**2 / noise
+        loss = _cell_means(np.sign(steps) * is_edge * taken) * len(steps) * _CELL**2 / noise
 
     edges, loss, power = (np.where(is_whole, one, 0) for one in (edges, loss, power))
     size = np.sqrt(_two_by_two(power) / 4) / noise
