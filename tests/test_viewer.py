@@ -206,6 +206,14 @@ def test_swapped_sides_are_named(series, tmp_path):
         assert "swapped" in page.verdicts[0] and "swapped" in page.html
 
 
+def test_file_is_a_phase_by_its_name_and_its_values(tmp_path):
+    signed = np.random.default_rng(0).normal(0, 0.3, (2, 32, 32))
+    for name, values in {"echo_phase.nii": signed, "arterial_phase.nii": 5 + signed}.items():
+        axial_image(values).to_filename(tmp_path / name)
+        (check,) = view(tmp_path / name, tmp_path / name).checks
+        assert (check is None) == (values is signed)
+
+
 def test_thinned_page_keeps_the_flagged_slice(monkeypatch):
     monkeypatch.setattr(viewer, "MAX_NOTEBOOK_VALUES", 3 * 64 * 72)
     before, after = noisy_pair(12)

@@ -57,10 +57,9 @@ def examine(comparison: Comparison, assume_hu: bool, progress: Progress) -> Exam
     before, after = comparison.before, comparison.after
     indices = range(len(before.planes))
     is_ct = _is_ct(comparison, assume_hu)
-    part = "phase" if before.is_phase or after.is_phase else before.part or after.part
-    examined = Examined(comparison, is_ct, "" if is_ct else part)
-    if examined.part == "phase":
-        return examined
+    if not is_ct and (before.is_phase or after.is_phase):
+        return Examined(comparison, is_ct, "phase")
+    examined = Examined(comparison, is_ct, "" if is_ct else before.part or after.part)
     checks, planes = [], before.planes if before.is_placed else None
     for volume in range(min(before.volumes, after.volumes)):
         task = f"Checking volume {volume + 1}"

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,9 +45,11 @@ def render_overview(
 ) -> str:
     """The page. It names files by their place under the two `roots`, and not the way there."""
 
+    labels = {str(root): label for root, label in zip(roots, ("BEFORE", "AFTER"), strict=True)}
+
     def shortened(text: str) -> str:
-        for root, label in zip(roots, ("BEFORE", "AFTER"), strict=True):
-            text = text.replace(str(root), label) if root and root.is_absolute() else text
+        for root in sorted(filter(os.path.isabs, labels), key=len, reverse=True):
+            text = text.replace(root, labels[root])
         return text
 
     return fill(

@@ -15,6 +15,9 @@ from ..scans.mr.names import NamedPart
 from ..scans.mr.phase_units import wraps
 from ..scans.series import Series, Slice
 
+_MOST_UNDERSHOOT = 0.2
+"""Of its peak: how far resampling can take a magnitude below zero."""
+
 
 @dataclass(frozen=True, eq=False)
 class Stack:
@@ -47,12 +50,15 @@ class Stack:
 
     @cached_property
     def is_phase(self) -> bool:
-        """A name such as `arterial_phase` makes no phase of values that do not wrap."""
+        """A name such as `arterial_phase` makes no phase of values that a magnitude can have."""
         if self.part or NamedPart.of(PurePosixPath(volume_stem(self.name))).part != "phase":
             return self.part == "phase"
-        values = self.read(0, len(self.planes) // 2)
+        values = np.array([self.read(self.volumes - 1, k) for k in range(len(self.planes))])
         known = values[np.isfinite(values)]
-        return bool(np.isrealobj(known) and known.size and wraps(values, known.min(), known.max()))
+        if self.is_complex or not known.size:
+            return False
+        low, high = known.min(), known.max()
+        return bool(low < -_MOST_UNDERSHOOT * high) or wraps(values, low, high)
 
     def release(self) -> None:
         if self.series is not None:
