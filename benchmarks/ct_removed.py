@@ -18,8 +18,8 @@ from keras_lowdose.scans.hounsfield import AIR_HU, PADDING_BELOW_HU
 
 CT = DATA / "ct"
 PATTERNS = (
+    *("odd/*.zip", "odd/blank_ids_j2k", "odd/transfer_syntaxes/1.2.840.10008.1.2.dcm"),
     *("L109*", "low_dose/*", "normal_dose/*", "more_anatomy/*", "*/low/*", "*/full/*"),
-    *("odd/*.*", "odd/blank_ids_j2k", "odd/transfer_syntaxes/1.2.840.10008.1.2.dcm"),
 )
 COLUMNS = 8
 WINDOW_IN_NOISE = 3
@@ -79,7 +79,7 @@ def main(out: str, model: str = "shipped") -> None:
         ratios = [worst.change_hu / worst.noise_hu for worst in scans]
         print(
             f"{len(scans)} scans{tail}: largest change over the noise {np.nanmedian(ratios):.1f} "
-            f"at the median and {np.nanmax(ratios):.1f} at most; {np.isnan(ratios).sum()} unmeasured"
+            f"at the median, {np.nanmax(ratios):.1f} at most; {np.isnan(ratios).sum()} unmeasured"
         )
 
 
