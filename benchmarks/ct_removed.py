@@ -38,7 +38,7 @@ class Worst:
 
     def __str__(self) -> str:
         ratio = self.change_hu / self.noise_hu
-        return f"{self.name}, slice {self.index + 1}:\n{self.change_hu:.0f} HU, {ratio:.1f} × noise"
+        return f"{self.name}\nslice {self.index + 1}: {self.change_hu:.0f} HU, {ratio:.1f} × noise"
 
 
 def enlarged(hu: np.ndarray) -> np.ndarray:
@@ -69,7 +69,7 @@ def draw(scans: tuple[Worst, ...], out: Path) -> None:
         reach_hu = WINDOW_IN_NOISE * np.nan_to_num(worst.noise_hu, nan=worst.removed.std())
         axes = figure.add_subplot(rows, COLUMNS, place, xticks=[], yticks=[])
         axes.imshow(worst.removed, cmap="gray", vmin=-reach_hu, vmax=reach_hu)
-        axes.set_title(str(worst), fontsize="small")
+        axes.set_title(str(worst), fontsize="x-small")
     figure.savefig(out, dpi=130)
 
 

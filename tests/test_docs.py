@@ -38,8 +38,8 @@ def test_links_lead_somewhere_and_commands_have_their_options(lowdose, page):
 
 def test_recipe_page_states_the_presets(tmp_path):
     page = ROOT / "docs/recipes.md"
-    rows = re.findall(r"^\| `(\w+)` \|" + r" `?(.+?)`? \|" * 3, page.read_text(), re.M)
-    for column, name in ((1, "ct2"), (2, "ct1"), (3, "cnn5")):
+    rows = re.findall(r"^\| `(\w+)` \|" + r" `?(.+?)`? \|" * 4, page.read_text(), re.M)
+    for column, name in enumerate(("ct3", "ct2", "ct1", "cnn5"), start=1):
         stated = tomllib.loads("\n".join(f"{row[0]} = {row[column]}" for row in rows))
         assert Recipe(**stated) == load_recipe(name)
     (tmp_path / "example.toml").write_text(blocks(page, "toml")[0])
