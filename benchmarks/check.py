@@ -26,7 +26,7 @@ CT = (
     *("faults/ct_head_patterns/*", "faults/ct_bars/noisy*"),
 )
 HEADS = ("head_tilted", "ct_head_patterns")
-NO_MR_SCAN = ("head_mask", "phase.nii", "reference", "truth.nii")
+NO_MR_SCAN = ("head_mask", "phase.nii", "reference", "truth.nii", "kspace")
 
 scores: dict[str, dict[str, Check]] = defaultdict(dict)
 
@@ -67,6 +67,7 @@ def ct(earlier_model: str | None = None) -> None:
 
 def mri() -> None:
     paths = [*DATA.glob("mri/*/*.nii*"), *DATA.glob("mri/*/*.zip"), *DATA.glob("faults/mr_*/*.gz")]
+    paths += [folder for folder in DATA.glob("faults/mr_*") if not any(folder.glob("*.gz"))]
     for path in sorted(path for path in paths if not any(n in path.name for n in NO_MR_SCAN)):
         name = str(path.relative_to(DATA))
         try:
@@ -83,7 +84,7 @@ def mri() -> None:
 
 def denoise_mri(path: Path, **options: float) -> list:
     with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder, "out" if path.suffix == ".zip" else "out.nii")
+        out = Path(folder, "out.nii" if ".nii" in path.name else "out")
         return kl.denoise_mri_files(path, out, **options).noise
 
 
