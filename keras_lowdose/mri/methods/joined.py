@@ -7,6 +7,7 @@ noise of one volume, while the anatomy gathers in a few.
 from collections.abc import Callable
 
 import numpy as np
+from scipy import ndimage
 
 from ...core.types import Array
 from ..noise.model import Correlation
@@ -14,15 +15,22 @@ from .channels import from_channels, to_channels
 from .patches import by_patches, dct_of, window_for
 from .put_back import lost_signal
 
+_MOST_SAMPLES = 2**23
 _ABOVE_NOISE = 1.02
 """A component within this factor of the variance that noise reaches by chance is dropped."""
+_MOST_UNDERRATED = 1.2
 _FEWEST_WEAK = 3
 """Fewer than these make no cluster that shows them to be noise."""
 _MOST_REFINED = 16
 """Real channels. The cost grows with their cube, and weaker ones have little to gain."""
 _SCAN_IN_GUIDE, _GUIDE_ERROR, _REFINED_SHARE = 0.3, 1.3, 0.75
-_FAINTEST, _MOST_SHRINKAGE = 0.3, 0.12
-"""A signal's power, in that of the noise, from which its shrinkage is made up; and by how much."""
+_OFF_THE_FLOOR = 2.5
+"""The SNR from which a voxel counts as tissue."""
+_FAINTEST, _LARGEST_ERROR = 0.2, 2.0
+"""In the noise's power: the least signal that is made up for, and the most that one has lost."""
+_UNDERRATED_LOSS = 1.7
+"""The power that is left includes noise, and so hides a part of the loss."""
+_MOST_SCALING, _MIXED_BACK = 0.13, 0.4
 
 
 def denoise_joined(
@@ -33,32 +41,43 @@ def denoise_joined(
     The parts are the images interleaved in an enlarged scan. `denoise` takes and gives those axes.
     """
     anywhere = noisy.max(axis=0)
-    turn = _strong_components(volumes, anywhere)
+    turn, level = _strong_components(volumes, anywhere)
+    volumes = volumes / level
     components = np.tensordot(turn.T, volumes, 1)
     denoised = denoise(components, np.broadcast_to(anywhere, components.shape))
     result = np.empty_like(volumes)
     for part in range(volumes.shape[1]):
         refined = _refined(components[:, part], denoised[:, part], correlation)
-        refined *= _against_shrinkage(components[:, part], refined)[:, None, None, None]
+        refined = _unshrunk(components[:, part], refined, len(volumes))
         result[:, part] = np.tensordot(turn, refined, 1)
         removed = (volumes[:, part] - result[:, part]) * noisy[:, part]
         result[:, part] += lost_signal(removed, correlation)
-    return result
+    return result * level
 
 
-def _strong_components(volumes: Array, anywhere: Array) -> Array:
-    """[volume, component], the strongest first."""
-    count, step = len(volumes), anywhere.sum() * len(volumes) // 2**23 + 1
-    voxels = volumes.reshape(count, -1)[:, np.flatnonzero(anywhere)[::step]]
-    channels = to_channels(voxels).astype(float)
-    samples = channels.size / count
-    variances, components = np.linalg.eigh(np.sum(channels @ channels.mT, axis=0) / samples)
-    # Noise alone makes a cluster of least variances. It lies below 1 where there is a floor.
-    chance = np.sqrt(min(count / samples, 0.5))
-    noise = min(variances[count // 8] / (1 - chance / 2) ** 2, 1)
-    weak = np.count_nonzero(variances < _ABOVE_NOISE * noise * (1 + chance) ** 2)
-    strong = count if weak < _FEWEST_WEAK else max(count - weak, 1)
-    return components[:, ::-1][:, :strong].astype(np.float32)
+def _strong_components(volumes: Array, anywhere: Array) -> tuple[Array, float]:
+    """[volume, component], the strongest first; and the noise that the others show, from 1 up."""
+    count, step = len(volumes), anywhere.sum() * len(volumes) // _MOST_SAMPLES + 1
+    places = np.flatnonzero(anywhere)[::step]
+    brightness = ndimage.uniform_filter(np.abs(volumes).mean(axis=0), 5, axes=(-2, -1)).flat[places]
+    covariances, strong = [], 1
+    # A wide background would hide the weak signal of a small body.
+    for chosen in (places, places[brightness >= brightness.mean(dtype=float)]):
+        channels = to_channels(volumes.reshape(count, -1)[:, chosen]).astype(float)
+        samples = max(channels.size / count, 2 * count)
+        covariances.append(np.sum(channels @ channels.mT, axis=0) / samples)
+        weak = _of_noise_alone(np.linalg.eigvalsh(covariances[-1]), samples)
+        strong = max(strong, count - len(weak))
+    components = np.linalg.eigh(np.sum(covariances, axis=0))[1][:, ::-1].astype(np.float32)
+    return components[:, :strong], max(float(weak.mean()), 1) ** 0.5 if len(weak) else 1
+
+
+def _of_noise_alone(variances: Array, samples: float) -> Array:
+    """The cluster of the least variances. A floor that went unseen moves it away from 1."""
+    chance = np.sqrt(len(variances) / samples)
+    noise = min(variances[len(variances) // 8] / (1 - chance / 2) ** 2, _MOST_UNDERRATED)
+    weak = variances[variances < _ABOVE_NOISE * noise * (1 + chance) ** 2]
+    return weak if len(weak) >= _FEWEST_WEAK else weak[:0]
 
 
 def _refined(noisy: Array, denoised: Array, correlation: Correlation) -> Array:
@@ -85,14 +104,19 @@ def _refined(noisy: Array, denoised: Array, correlation: Correlation) -> Array:
     return denoised
 
 
-def _against_shrinkage(noisy: Array, denoised: Array) -> Array:
-    """A factor for each component. The least error shrinks a weak one, which would lower FA.
+def _unshrunk(noisy: Array, denoised: Array, volumes: int) -> Array:
+    """The least error shrinks a weak component, which would lower FA or an ASL difference.
 
-    What was removed falls short of the noise by the error, and that is the signal's lost share.
+    Scaling it up costs the least noise. Past that, some of the scan itself is mixed back in.
     """
-    brightness = np.abs(denoised[0])
-    body = brightness >= 0.3 * np.quantile(brightness, 0.98)
-    scan, result = noisy.real[:, body], denoised.real[:, body]
-    error, signal = 1 - np.mean((scan - result) ** 2, axis=1), np.mean(scan**2, axis=1) - 1
-    lost = error.clip(0) / signal.clip(_FAINTEST)
-    return 1 + np.minimum(lost, _MOST_SHRINKAGE) * (signal > _FAINTEST)
+    snr = np.abs(denoised[0]) / np.sqrt(volumes)
+    body = snr >= min(_OFF_THE_FLOOR, np.quantile(snr, 0.9))
+    scan, kept = (np.mean(x.real[:, body] ** 2, axis=1) for x in (noisy, denoised))
+    signal = np.maximum(scan - 1, _FAINTEST)
+    lost = ((1 - kept / signal).clip(0) * (signal > _FAINTEST))[:, None, None, None]
+    # What is strong in one place, such as an activation, was not shrunk there.
+    nearby = ndimage.uniform_filter(denoised.real**2, 5, axes=(-2, -1))
+    scaled = np.minimum(_UNDERRATED_LOSS * lost, _MOST_SCALING)
+    scaled = np.minimum(scaled, _LARGEST_ERROR / nearby.clip(1e-6))
+    mixed = _MIXED_BACK * (lost - _MOST_SCALING).clip(0)
+    return denoised + scaled * denoised + mixed * (noisy - denoised).real

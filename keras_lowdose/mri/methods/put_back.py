@@ -18,6 +18,7 @@ from .workers import in_parallel
 _SPOT_WIDTHS_PX = (1.0, 2.5)
 _SPOT_SCORE = 4.5
 """Standard deviations, which noise reaches in one voxel of 150,000."""
+_LEAST_SPREAD = 0.65
 _DRAWS, _PAST_THE_EDGE = 200, 1.1
 """A false find brings a whole component of noise back, so the edge is set past that of chance."""
 _WORTH_OF_A_FIND = 6.0
@@ -36,19 +37,19 @@ def lost_signal(removed: Array, correlation: Correlation) -> Array:
 
 def _spots(removed: Array, correlation: Correlation) -> Array:
     """What is too bright or too dark for noise over a few neighbouring voxels of one volume."""
-    share = np.zeros_like(removed)
-    for width_px in _SPOT_WIDTHS_PX:
+    share, noisy = np.zeros_like(removed), removed != 0
+    for width_px in _SPOT_WIDTHS_PX if noisy.any() else ():
         slices, rows, columns = (
-            _blur(correlation, k, n, width_px) for k, n in enumerate(removed.shape)
+            _blur(correlation, axis, size, width_px) for axis, size in enumerate(removed.shape)
         )
         score = np.abs(np.tensordot(slices, rows @ removed @ columns.T, 1))
         # Where less than all the noise was removed, so is less of a spot, and a false one is cheap.
-        score /= np.clip(np.quantile(score[:, ::2, ::2], 0.95) / 1.96, 0.65, 1) ** 1.6
+        spread = np.quantile(score[noisy][::5], 0.95) / 1.96
+        score /= np.clip(spread, _LEAST_SPREAD, 1) ** 1.5
         if score.max() > _SPOT_SCORE:
-            near = ndimage.maximum_filter(score, 2 * round(width_px) + 1)
-            share = np.maximum(
-                share, (near - _SPOT_SCORE).clip(0, 1) * (score / near * 3).clip(0, 1)
-            )
+            peak = ndimage.maximum_filter(score, 2 * round(width_px) + 1).clip(_SPOT_SCORE)
+            is_sure, is_inside = (peak - _SPOT_SCORE).clip(0, 1), (3 * score / peak).clip(0, 1)
+            share = np.maximum(share, is_sure * is_inside)
     return share * removed
 
 

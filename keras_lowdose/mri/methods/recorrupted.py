@@ -27,8 +27,8 @@ _THRESHOLDS = (3.5, 5.0)
 _CROP = (5, 16, 16)
 _CROPS_PER_STEP = 8
 _STEPS, _STEPS_AT_VOXELS = 80, 200_000
-_LESION_CONTRAST, _STRONGEST_LESION = 0.09, 0.7
-"""Of a planted lesion of 3 x 3 pixels: as a share of the tissue's signal, and at most in σ."""
+_LESION_AT_SNRS, _LESION_HEIGHTS = (0, 8, 15, 30), (0, 0.7, 0.7, 0)
+"""In σ, for 3 x 3 pixels. At a low SNR it is 9% of the tissue; at a high one none needs help."""
 _LESION_WORTH = 25.0
 """What a lesion's kept contrast counts against squared error, which alone would halve it."""
 _MARGIN, _TILE_PIXELS = 4, 12_000
@@ -116,7 +116,7 @@ class _Learner:
     def _lesions(self, levels: Array) -> Array:
         """A faint square of 2 to 4 pixels in one slice of each crop; the smaller, the stronger."""
         lesions = np.zeros((*self.crop, self.batch), np.float32)
-        heights = np.minimum(_LESION_CONTRAST * levels, _STRONGEST_LESION)
+        heights = np.interp(levels, _LESION_AT_SNRS, _LESION_HEIGHTS)
         for index, height in enumerate(heights if self.has_anatomy else ()):
             side, at = self.rng.integers((2, 0), (5, self.crop[0]))
             top, left = self.rng.integers(3, _CROP[1] - 2 - side, 2)

@@ -14,6 +14,8 @@ _PLAIN = 1.2
 """A rarity below which anatomy adds next to nothing to a reading."""
 _BY_FLOOR = 0.45
 """On its floor a magnitude's log deviation is lower by this much."""
+_SAME_LOOK = 0.15
+"""Of the logarithms of brightness and of contrast."""
 _CLUSTER = 1.15
 _MOST_PROBES = 8
 _COPIES, _FOLLOWS_ANATOMY = 1e-4, 0.4
@@ -22,8 +24,8 @@ _COPIES, _FOLLOWS_ANATOMY = 1e-4, 0.4
 def levels_of_volumes(blocks: Blocks, is_complex: bool) -> Array:
     """Each volume's noise over that of the usual one.
 
-    Anatomy adds to a reading, so a volume counts as noisier or quieter only by what its
-    brightness and contrast cannot explain, unless both readings are plainly of noise alone.
+    Anatomy adds to a reading, as in a b = 0 volume. So a difference is believed only where both
+    readings are plainly of noise alone, or between volumes that look alike.
     """
     count, volume = blocks.shape[0], blocks.volume
     sizes = np.bincount(volume, minlength=count)
@@ -45,8 +47,8 @@ def levels_of_volumes(blocks: Blocks, is_complex: bool) -> Array:
     is_plain = np.maximum(levels.rarity, levels.rarity[usual]) < _PLAIN
     is_plain &= is_complex | (np.abs(reading) > _BY_FLOOR)
     agreed = np.median([np.zeros(count), reading, steady - steady[usual]], axis=0)
-    explained = agreed.clip(np.min(anatomy, axis=0).clip(None, 0), np.max(anatomy, axis=0).clip(0))
-    excess = np.where(is_plain, reading, agreed - explained)
+    looks_alike = np.abs(anatomy).max(axis=0) < _SAME_LOOK
+    excess = np.where(is_plain, reading, agreed * looks_alike)
     chance = 2.5 * np.hypot(levels.error, levels.error[usual])
     return np.exp(excess * ((np.abs(excess) > _ALIKE + chance) & (sizes > 0)))
 
