@@ -56,7 +56,7 @@ def score_ours(case: Case, made: Made) -> Scores:
 
 def score_true_model(case: Case, made: Made) -> Scores:
     noise = true_noise(case, made)
-    result = noise.without_floor(expected_values(made.noisy, made.noisy != 0, noise))
+    result = noise.without_floor(expected_values(made.noisy, made.noisy != 0, noise, joined=True))
     return {"true model": gain_db(made, result)}
 
 
@@ -107,7 +107,8 @@ def summary(rows: list[Scores]) -> str:
     means_right = (np.abs(left) <= 0.03) | (np.abs(left) <= np.abs(before) / 2)
     return (
         f"{len(rows)} cases, mean gain {ours.mean():.2f} dB, worst {ours.min():.2f}, "
-        f"{np.sum(ours < -0.3)} harmed; means right in {means_right.sum()}; behind the true model "
+        f"{np.sum(ours < -0.2)} harmed; darkest {left.min():+.1%}, {np.sum(left < -0.03)} too dark; "
+        f"means right in {means_right.sum()}; behind the true model "
         f"by a median {np.median(behind):.2f} dB, within 1.5 dB in {np.sum(behind <= 1.5)}"
     )
 
@@ -128,7 +129,7 @@ def report(scores: dict[Case, Scores]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=126)
-    parser.add_argument("--peers", type=int, default=21)
+    parser.add_argument("--peers", type=int, default=0)
     parser.add_argument("--tuning", action="store_true", help="the volumes that chose the settings")
     parser.add_argument("--cache", type=Path)
     options, scores = parser.parse_args(), {}

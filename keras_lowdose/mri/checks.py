@@ -18,7 +18,7 @@ def check_volumes(
     if result.sigma_over_measured > _MOST_OVER_MEASURED and blend:
         fault = f"`sigma=` is {result.sigma_over_measured:.1f} times the noise that was measured"
     checks = []
-    for before, after, number in zip(result.before, result.after, numbers, strict=False):
+    for before, after, number in zip(result.before, result.with_floor, numbers, strict=False):
         readings = [read_slice(old, old - new) for old, new in zip(before, after, strict=True)]
         volume = number if len(result.after) > 1 else None
         checks.append(judge(readings, planes, volume=volume, blend=blend, fault=fault))

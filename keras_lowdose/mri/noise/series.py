@@ -16,9 +16,10 @@ _BY_FLOOR = 0.45
 """On its floor a magnitude's log deviation is lower by this much."""
 _SAME_LOOK = 0.15
 """Of the logarithms of brightness and of contrast."""
+_BACKGROUND_SHARE = 0.1
 _CLUSTER = 1.15
 _MOST_PROBES = 8
-_COPIES, _FOLLOWS_ANATOMY = 1e-4, 0.4
+_COPIES, _FOLLOWS_ANATOMY, _WHITE = 1e-4, 0.4, 1.25
 
 
 def levels_of_volumes(blocks: Blocks, is_complex: bool) -> Array:
@@ -32,24 +33,28 @@ def levels_of_volumes(blocks: Blocks, is_complex: bool) -> Array:
     if np.count_nonzero(sizes) < 2:
         return np.ones(count)
     detail = Detail.of(blocks, Correlation())
-    levels = detail.levels(volume, count)
+    is_empty = ~find_tissue(blocks)
+    has_background = np.all(np.bincount(volume, is_empty, count) >= _BACKGROUND_SHARE * sizes)
+    # Tissue then goes to a group of its own, which is not looked at.
+    levels = detail.levels(np.where(is_empty | ~has_background, volume, count), count)
     # A quiet spot in one volume sways the reading. A comparison place by place is steadier.
     place = np.unique(blocks.place[:, 1:], axis=0, return_inverse=True)[1]
     local = np.log(detail.power.mean(axis=1) + 1e-20) / 2
     local -= weighted_means(place, local, np.ones(len(place)))[place]
     steady = np.array([np.median(local[volume == k]) if sizes[k] else 0 for k in range(count)])
     brightness, power = (np.bincount(volume, blocks.mean**k, count) / sizes.clip(1) for k in (1, 2))
-    squares = np.array([levels.deviation**2, power, power - brightness**2])
-    by_reading = np.flatnonzero(sizes)[np.argsort(levels.deviation[sizes > 0])]
+    deviation, error, rarity = (x[:count] for x in (levels.deviation, levels.error, levels.rarity))
+    squares = np.array([deviation**2, power, power - brightness**2])
+    by_reading = np.flatnonzero(sizes)[np.argsort(deviation[sizes > 0])]
     usual = by_reading[(len(by_reading) - 1) // 2]
     logs = np.log(squares.clip(1e-30)) / 2
     reading, *anatomy = logs - logs[:, [usual]]
-    is_plain = np.maximum(levels.rarity, levels.rarity[usual]) < _PLAIN
+    is_plain = np.maximum(rarity, rarity[usual]) < _PLAIN
     is_plain &= is_complex | (np.abs(reading) > _BY_FLOOR)
     agreed = np.median([np.zeros(count), reading, steady - steady[usual]], axis=0)
     looks_alike = np.abs(anatomy).max(axis=0) < _SAME_LOOK
     excess = np.where(is_plain, reading, agreed * looks_alike)
-    chance = 2.5 * np.hypot(levels.error, levels.error[usual])
+    chance = 2.5 * np.hypot(error, error[usual])
     return np.exp(excess * ((np.abs(excess) > _ALIKE + chance) & (sizes > 0)))
 
 
@@ -81,8 +86,8 @@ def without_shared_anatomy(images: Array, usable: Array) -> tuple[Array, Array, 
 def is_noise_alone(blocks: Blocks) -> bool:
     """Whether the `probe` of the weakest components can stand for the noise of the `pixels`.
 
-    After motion it still has anatomy, and so is strong where they vary most. Copies share their
-    noise, and leave next to none.
+    After motion it still has anatomy, and so is not white, and is strong where they vary most.
+    Copies share their noise, and leave next to none.
     """
     blocks = blocks.only(find_tissue(blocks))
     own = blocks.pixels.var(axis=(1, 2)) + 1e-30
@@ -91,4 +96,8 @@ def is_noise_alone(blocks: Blocks) -> bool:
         return False
     plain, busy = np.quantile(own, [0.2, 0.7])
     rise, own_rise = (np.median(x[own >= busy]) / np.median(x[own <= plain]) for x in (left, own))
-    return bool(rise < own_rise**_FOLLOWS_ANATOMY)
+    spectrum = (
+        np.mean(blocks.probe**2, axis=0).reshape(2, blocks.side // 2, 2, -1).mean(axis=(1, 3))
+    )
+    is_white = spectrum.max() < _WHITE * spectrum.min()
+    return bool(is_white or rise < own_rise**_FOLLOWS_ANATOMY)
