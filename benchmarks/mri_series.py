@@ -1,6 +1,6 @@
 """Series with default settings, beside `--separately` and DIPY's MP-PCA.
 
-python benchmarks/mri_series.py [--tuning]     # quality
+python benchmarks/mri_series.py              # quality
 python benchmarks/mri_series.py --speed        # a whole brain, as whole processes
 """
 
@@ -114,11 +114,11 @@ def speed(folder: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tuning", action="store_true", help="the volume that chose the settings")
+    parser.add_argument("--volume", default="brain_t1_mprage", help="the T2 brains chose settings")
     parser.add_argument("--speed", action="store_true")
     options = parser.parse_args()
     if options.speed:
         with tempfile.TemporaryDirectory() as scratch:
             speed(Path(scratch))
     else:
-        quality("brain_t2" if options.tuning else "brain_t2_isotropic")
+        quality(options.volume)

@@ -4,6 +4,7 @@ The volumes are turned into their principal components. The turn is orthonormal,
 noise of one volume, while the anatomy gathers in a few.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -20,13 +21,13 @@ _ABOVE_NOISE = 1.02
 """A component within this factor of the variance that noise reaches by chance is dropped."""
 _MOST_UNDERRATED = 1.2
 _FEWEST_WEAK = 3
-"""Fewer than these make no cluster that shows them to be noise."""
+"""Fewer than these, or than half of all, are too few to show that they are noise alone."""
 _MOST_REFINED = 16
 """Real channels. The cost grows with their cube, and weaker ones have little to gain."""
 _SCAN_IN_GUIDE, _GUIDE_ERROR, _REFINED_SHARE = 0.3, 1.3, 0.75
 _OFF_THE_FLOOR = 2.5
 """The SNR from which a voxel counts as tissue."""
-_FAINTEST, _LARGEST_ERROR = 0.2, 2.0
+_FAINTEST, _LARGEST_ERROR = 0.1, 2.0
 """In the noise's power: the least signal that is made up for, and the most that one has lost."""
 _UNDERRATED_LOSS = 1.7
 """The power that is left includes noise, and so hides a part of the loss."""
@@ -47,11 +48,13 @@ def denoise_joined(
     denoised = denoise(components, np.broadcast_to(anywhere, components.shape))
     result = np.empty_like(volumes)
     for part in range(volumes.shape[1]):
+        scan, inside = volumes[:, part], noisy[:, part]
         refined = _refined(components[:, part], denoised[:, part], correlation)
-        refined = _unshrunk(components[:, part], refined, len(volumes))
-        result[:, part] = np.tensordot(turn, refined, 1)
-        removed = (volumes[:, part] - result[:, part]) * noisy[:, part]
-        result[:, part] += lost_signal(removed, correlation)
+        lost = _lost_shares(components[:, part], refined, len(volumes))
+        kept = np.tensordot(turn, _unshrunk(components[:, part], refined, np.nan_to_num(lost)), 1)
+        # What a faint component keeps in part could make the rest too faint to be found.
+        searched = scan - np.tensordot(turn, refined - refined.real * np.isnan(lost), 1)
+        result[:, part] = kept + lost_signal((scan - kept) * inside, searched * inside, correlation)
     return result * level
 
 
@@ -77,7 +80,7 @@ def _of_noise_alone(variances: Array, samples: float) -> Array:
     chance = np.sqrt(len(variances) / samples)
     noise = min(variances[len(variances) // 8] / (1 - chance / 2) ** 2, _MOST_UNDERRATED)
     weak = variances[variances < _ABOVE_NOISE * noise * (1 + chance) ** 2]
-    return weak if len(weak) >= _FEWEST_WEAK else weak[:0]
+    return weak if len(weak) >= max(_FEWEST_WEAK, len(variances) / 2) else weak[:0]
 
 
 def _refined(noisy: Array, denoised: Array, correlation: Correlation) -> Array:
@@ -104,16 +107,21 @@ def _refined(noisy: Array, denoised: Array, correlation: Correlation) -> Array:
     return denoised
 
 
-def _unshrunk(noisy: Array, denoised: Array, volumes: int) -> Array:
+def _lost_shares(noisy: Array, denoised: Array, volumes: int) -> Array:
+    """[component, 1, 1, 1]: how much of its signal is lost. NaN where it shows none."""
+    snr = np.abs(denoised[0]) / np.sqrt(volumes)
+    body = snr >= min(_OFF_THE_FLOOR, np.quantile(snr, 0.9))
+    scan, kept = (np.mean(x.real[:, body] ** 2, axis=1) for x in (noisy, denoised))
+    by_chance = (1 + math.sqrt(volumes / body.sum())) ** 2
+    signal = np.where(scan > by_chance + _FAINTEST, scan - 1, np.nan)
+    return (1 - kept / signal).clip(0)[:, None, None, None]
+
+
+def _unshrunk(noisy: Array, denoised: Array, lost: Array) -> Array:
     """The least error shrinks a weak component, which would lower FA or an ASL difference.
 
     Scaling it up costs the least noise. Past that, some of the scan itself is mixed back in.
     """
-    snr = np.abs(denoised[0]) / np.sqrt(volumes)
-    body = snr >= min(_OFF_THE_FLOOR, np.quantile(snr, 0.9))
-    scan, kept = (np.mean(x.real[:, body] ** 2, axis=1) for x in (noisy, denoised))
-    signal = np.maximum(scan - 1, _FAINTEST)
-    lost = ((1 - kept / signal).clip(0) * (signal > _FAINTEST))[:, None, None, None]
     # What is strong in one place, such as an activation, was not shrunk there.
     nearby = ndimage.uniform_filter(denoised.real**2, 5, axes=(-2, -1))
     scaled = np.minimum(_UNDERRATED_LOSS * lost, _MOST_SCALING)

@@ -4,7 +4,7 @@ Components of the whole series miss what is local and rare: an activation, a les
 an edge that moved. It then stands out of the removed noise, and is put back.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy import ndimage
@@ -15,42 +15,58 @@ from .channels import from_channels, to_channels
 from .patches import by_patches, window_for
 from .workers import in_parallel
 
-_SPOT_WIDTHS_PX = (1.0, 2.5)
-_SPOT_SCORE = 4.5
-"""Standard deviations, which noise reaches in one voxel of 150,000."""
+_SCORES_BY_WIDTH_PX = {1.0: 4.5, 2.5: 5.2}
+"""The standard deviations that make a spot. A wide one that is false brings back more noise."""
 _LEAST_SPREAD = 0.65
+_MOST_COURSES = 3
 _DRAWS, _PAST_THE_EDGE = 200, 1.1
 """A false find brings a whole component of noise back, so the edge is set past that of chance."""
 _WORTH_OF_A_FIND = 6.0
 """Against the overlapping patches that hold too little of it to see it."""
 
 
-def lost_signal(removed: Array, correlation: Correlation) -> Array:
-    """The part of `removed` [volume, slice, row, column], in units of σ, that is no noise."""
-    channels = to_channels(removed)
-    images = channels.reshape(-1, *removed.shape[1:])
+def lost_signal(removed: Array, searched: Array, correlation: Correlation) -> Array:
+    """The part of `removed` that is no noise, as far as `searched` shows it.
+
+    Both are [volume, slice, row, column], in units of σ.
+    """
+    images, searched = (to_channels(x).reshape(-1, *x.shape[1:]) for x in (removed, searched))
+    outside = 1 - _shares_in_spots(searched, correlation)
+    patterns = _patterns(images * outside, searched * outside, correlation)
+    left = images * outside - patterns
+    if patterns.any():
+        # A patch sees only the core of an activation. Along its course, the rim shows too.
+        found = patterns.reshape(len(images), -1)
+        courses = np.linalg.eigh(found @ found.T)[1][:, -_MOST_COURSES:]
+        shares = _shares_in_spots(np.tensordot(courses.T, searched, 1), correlation)
+        left -= np.tensordot(courses, shares * np.tensordot(courses.T, left, 1), 1)
+    return from_channels((images - left).reshape(-1, *removed.shape))
+
+
+def _shares_in_spots(images: Array, correlation: Correlation) -> Array:
     with in_parallel() as each:
-        spots = np.stack(list(each(lambda image: _spots(image, correlation), images)))
-    lost = spots + _patterns(images - spots, correlation)
-    return from_channels(lost.reshape(channels.shape))
+        return np.stack(list(each(partial(_share_in_spots, correlation=correlation), images)))
 
 
-def _spots(removed: Array, correlation: Correlation) -> Array:
-    """What is too bright or too dark for noise over a few neighbouring voxels of one volume."""
-    share, noisy = np.zeros_like(removed), removed != 0
-    for width_px in _SPOT_WIDTHS_PX if noisy.any() else ():
+def _share_in_spots(removed: Array, correlation: Correlation) -> Array:
+    """From 0 to 1: where a few neighbouring voxels are too bright or too dark for noise."""
+    share, scores = np.zeros_like(removed), []
+    if not removed.any():
+        return share
+    for width_px in _SCORES_BY_WIDTH_PX:
         slices, rows, columns = (
             _blur(correlation, axis, size, width_px) for axis, size in enumerate(removed.shape)
         )
-        score = np.abs(np.tensordot(slices, rows @ removed @ columns.T, 1))
-        # Where less than all the noise was removed, so is less of a spot, and a false one is cheap.
-        spread = np.quantile(score[noisy][::5], 0.95) / 1.96
+        scores.append(np.abs(np.tensordot(slices, rows @ removed @ columns.T, 1)))
+    # Where less than all the noise was removed, so is less of a spot, and a false one is cheap.
+    spread = max(np.quantile(score[removed != 0][::5], 0.95) for score in scores) / 1.96
+    for (width_px, least), score in zip(_SCORES_BY_WIDTH_PX.items(), scores, strict=True):
         score /= np.clip(spread, _LEAST_SPREAD, 1) ** 1.5
-        if score.max() > _SPOT_SCORE:
-            peak = ndimage.maximum_filter(score, 2 * round(width_px) + 1).clip(_SPOT_SCORE)
-            is_sure, is_inside = (peak - _SPOT_SCORE).clip(0, 1), (3 * score / peak).clip(0, 1)
+        if score.max() > least:
+            peak = ndimage.maximum_filter(score, 2 * round(width_px) + 1).clip(least)
+            is_sure, is_inside = (peak - least).clip(0, 1), (3 * score / peak).clip(0, 1)
             share = np.maximum(share, is_sure * is_inside)
-    return share * removed
+    return share
 
 
 @lru_cache(maxsize=16)
@@ -60,7 +76,7 @@ def _blur(correlation: Correlation, axis: int, size: int, width_px: float) -> Ar
     return (blur / np.sqrt(correlation.variances(axis, blur))[:, None]).astype(np.float32)
 
 
-def _patterns(removed: Array, correlation: Correlation) -> Array:
+def _patterns(removed: Array, searched: Array, correlation: Correlation) -> Array:
     """The principal components of small patches that are stronger than noise makes them."""
     window = window_for(removed.shape[1])
     noise = correlation.draw((_DRAWS, len(removed), *window), np.random.default_rng(0))
@@ -68,8 +84,8 @@ def _patterns(removed: Array, correlation: Correlation) -> Array:
     edge = _PAST_THE_EDGE * np.quantile(np.linalg.eigvalsh(gram)[:, -1], 0.99)
     notable = max(np.quantile(_strength(gram / edge), 0.9), 1)
 
-    def strong_part(patches: Array) -> tuple[Array, Array]:
-        gram, strong = _gram(patches) / edge, np.zeros_like(patches)
+    def strong_part(patches: Array, guides: Array) -> tuple[Array, Array]:
+        gram, strong = _gram(guides) / edge, np.zeros_like(patches)
         chosen = np.flatnonzero(_strength(gram) > notable)
         variances, vectors = np.linalg.eigh(gram[chosen])
         projection = (vectors * (variances > 1)[:, None]) @ vectors.mT
@@ -79,7 +95,7 @@ def _patterns(removed: Array, correlation: Correlation) -> Array:
         weight[chosen[variances[:, -1] > 1]] = _WORTH_OF_A_FIND
         return strong, weight
 
-    return by_patches(strong_part, removed)
+    return by_patches(strong_part, removed, searched)
 
 
 def _gram(patches: Array) -> Array:

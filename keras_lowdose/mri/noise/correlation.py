@@ -30,7 +30,7 @@ The ringing of zero filling spreads anatomy evenly, so that it looks less rare t
 """
 _TEXTURE_OF_RINGING, _RINGS_FROM = 0.7, 2.0
 """So, from this rarity on, each unit more is taken for this much of its log deviation."""
-_MOST_SKEW, _SKEWED_FROM = 0.2, 1.0
+_MOST_SKEW, _SKEWED_FROM, _TEXTURE_OF_SKEW = 0.2, 1.0, 2.0
 """In large voxels anatomy is as even as noise, but for this rarity. Unlike noise, it is skewed."""
 _ROUNDS = 3
 
@@ -52,6 +52,10 @@ class _Measured:
     def doubt(self) -> float:
         return self.rarity * float(np.abs(self.neighbours[1:]).max())
 
+    @property
+    def is_skewed(self) -> bool:
+        return self.rarity > _SKEWED_FROM and abs(self.skew) > _MOST_SKEW
+
     def believed(self, most_doubt: Array | float = np.inf) -> list[Lags]:
         texture, size = _FROM_TEXTURE * self.rarity, np.abs(self.neighbours)
         least = np.hypot(texture, self.chance) + _LEAST
@@ -59,7 +63,7 @@ class _Measured:
         is_real = size > least + 0.6 * texture
         is_real[1:] |= size[1:].min() > least
         is_real &= self.rarity < np.array([_BUSY / 2, _BUSY, _BUSY])
-        is_real &= self.rarity < _SKEWED_FROM or abs(self.skew) < _MOST_SKEW
+        is_real &= not self.is_skewed
         is_real[1:] &= self.doubt < most_doubt
         return [
             _weakened(lags, 1 - 0.6 * texture / first) if real else ()
@@ -120,6 +124,7 @@ def _least_texture(tissue: _Measured, believed: Correlation, is_zero_filled: boo
         -np.log(1 - shared_by_slices) / 2,
         _TEXTURE_OF_EXCESS * (excess[1:].max() - _USUAL_EXCESS) * (tissue.rarity > _PLAIN),
         _TEXTURE_OF_RINGING * (tissue.rarity - _RINGS_FROM) * is_zero_filled,
+        _TEXTURE_OF_SKEW * abs(tissue.skew) * tissue.is_skewed,
     )
     return float(min(max(signs), MOST_TEXTURE))
 
