@@ -107,8 +107,8 @@ def summary(rows: list[Scores]) -> str:
     means_right = (np.abs(left) <= 0.03) | (np.abs(left) <= np.abs(before) / 2)
     return (
         f"{len(rows)} cases, mean gain {ours.mean():.2f} dB, worst {ours.min():.2f}, "
-        f"{np.sum(ours < -0.2)} harmed; darkest {left.min():+.1%}, {np.sum(left < -0.03)} too dark; "
-        f"means right in {means_right.sum()}; behind the true model "
+        f"{np.sum(ours < -0.2)} harmed; darkest {left.min():+.1%}, {np.sum(left < -0.03)} too "
+        f"dark; means right in {means_right.sum()}; behind the true model "
         f"by a median {np.median(behind):.2f} dB, within 1.5 dB in {np.sum(behind <= 1.5)}"
     )
 

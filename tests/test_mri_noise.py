@@ -114,6 +114,18 @@ def test_noise_in_proportion_to_the_signal_is_no_floor(scan):
     assert measure(scan * BODY).coils in (None, 1)
 
 
+@pytest.mark.parametrize(
+    "scan",
+    [
+        (1 + 0.3 * CLEAN) * (1 + 0.1 * white().real),
+        (0.3 * CLEAN + 0.2 * white().real).clip(0) * BODY,
+    ],
+    ids=["with a flat surround", "clipped at zero"],
+)
+def test_unlabelled_map_has_no_floor(scan):
+    assert measure(scan).coils is None
+
+
 @pytest.mark.parametrize("factor", [1, 1.5, 2])
 @pytest.mark.parametrize("seed", range(2))
 def test_smooth_anatomy_at_a_high_snr_does_not_pass_for_correlated_noise(factor, seed):

@@ -1,11 +1,10 @@
 """The smooth part of a scan's phase."""
 
-from functools import lru_cache
-
 import numpy as np
 from scipy import fft, ndimage
 
 from ..core.types import Array
+from .blur import blurred
 
 _WIDTHS_PX = (7.0, 7.0)
 """Each pass takes up the curvature that those before it blurred. Narrower ones follow the noise."""
@@ -24,13 +23,7 @@ def smooth_phase(volume: Array, widths_px: tuple[float, ...] = _WIDTHS_PX) -> Ar
     ramp = np.add.outer(down * np.arange(rows) / rows, across * np.arange(columns) / columns)
     phase = np.exp(2j * np.pi * ramp).astype(np.complex64)
     for width_px in widths_px:
-        rest = _blur(rows, width_px) @ (volume * phase.conj()) @ _blur(columns, width_px).T
+        rest = blurred(volume * phase.conj(), width_px)
         length = np.abs(rest)
         phase = phase * np.divide(rest, length, out=np.ones_like(rest), where=length > 1e-30)
     return phase
-
-
-@lru_cache(maxsize=8)
-def _blur(size: int, width_px: float) -> Array:
-    """A Gaussian filter as a matrix, which is many times as fast."""
-    return ndimage.gaussian_filter1d(np.eye(size, dtype=np.float32), width_px, 0, truncate=3)

@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from ...core.progress import Progress, silent
 from ...core.types import Array
+from ..blur import blurred
 from ..noise.model import Noise
 from ..phase import SERIES_WIDTHS, smooth_phase
 from .interleave import join, split
@@ -16,6 +17,7 @@ from .joined import denoise_joined
 DEFAULT_METHOD = "gated-dct"
 MODULE_OF_METHOD = {DEFAULT_METHOD: "recorrupted", "noisier2noise": "noisier2noise"}
 SMALLEST_SIDE = 16
+_BROAD_PX = (7.0, 2.0)
 _STRIDE_SLACK = 0.25
 """A scan enlarged 1.75 times loses next to nothing in every second pixel."""
 
@@ -55,10 +57,20 @@ def expected_values(
         return np.reshape(module.denoise(*flat, correlation, seed, progress), images.shape)
 
     if joined:
-        parts[filled] = denoise_joined(parts[filled], where[filled], correlation, denoise)
+        denoised = np.zeros_like(parts)
+        denoised[filled] = denoise_joined(parts[filled], where[filled], correlation, denoise)
     else:
-        parts = denoise(parts, where)
-    return join(parts, stride, volumes.shape) * unit
+        denoised = denoise(parts, where)
+    if method == DEFAULT_METHOD:
+        for before, after, inside in zip(parts, denoised, where, strict=True):
+            after += _broad_part((before - after) * inside, inside)
+    return join(denoised, stride, volumes.shape) * unit
+
+
+def _broad_part(removed: Array, inside: Array) -> Array:
+    """Its mean over some thousand voxels has next to no noise. Putting it back keeps faint means."""
+    total, count = (blurred(x, *_BROAD_PX) for x in (removed, inside.astype(np.float32)))
+    return total / np.maximum(count, 0.2 * count.max() + 1e-9)
 
 
 def _darkness(volumes: Array, noisy: Array, noise: Noise) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from ...core.types import Array
+from ..blur import blur_matrix
 from ..noise.model import Correlation
 from .channels import from_channels, to_channels
 from .patches import by_patches, window_for
@@ -72,7 +73,7 @@ def _share_in_spots(removed: Array, correlation: Correlation) -> Array:
 @lru_cache(maxsize=16)
 def _blur(correlation: Correlation, axis: int, size: int, width_px: float) -> Array:
     """A Gaussian filter along one axis, as a matrix that leaves the noise a variance of 1."""
-    blur = ndimage.gaussian_filter1d(np.eye(size), width_px, mode="constant")
+    blur = blur_matrix(size, width_px)
     return (blur / np.sqrt(correlation.variances(axis, blur))[:, None]).astype(np.float32)
 
 

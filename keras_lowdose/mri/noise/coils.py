@@ -21,8 +21,6 @@ from .skew import Skew
 _MARGIN = 1.5
 """The evidence, as a log likelihood, that a floor takes to be believed."""
 _UNEVEN_COST = 1.0
-_DIM_FRAME, _AGAINST_BACKGROUND = 0.5, 3.0
-"""A frame may be tissue with this share of the typical signal, if there is this much evidence."""
 _REACHED = 2.6
 """Mean over deviation in tissue whose signal is 1.8 σ. With none at all, it is 1.9."""
 _NEARLY_ONE = 1.2
@@ -66,22 +64,22 @@ class FloorSearch:
         self.blocks, self.cells, self.smoother = blocks, cells, Smoother(cells.readings)
         self.no_floor = Fit(self.smoother.fit(cells.log_deviation))
         self.even = Smoother(cells.readings, shapes=(EVEN,))
-        is_dark, half = cells.readings.is_dark[cells.group], blocks.side // 2
+        is_dark = cells.readings.is_dark[cells.group]
         self.skews = [
             Skew.of(blocks, cells, found.background, is_dark),
             Skew.of(blocks, cells, found.tissue, ~is_dark),
         ]
-        self.quarters = blocks.pixels.reshape(-1, 2, half, 2, half).mean(axis=(2, 4)).reshape(-1, 4)
-        self.quarter_noise = _noise_of_mean(half, found.background)
         self.block_noise = _noise_of_mean(blocks.side, found.background)
 
     def best(self) -> Fit:
-        one, several = self._one_coil(), self._several_coils(0)
+        one, several = self._one_coil(), self._several_coils()
         plain, single = self._evidence(self.no_floor), self._evidence(one)
         is_framed, coils = several.background is not None, several.coils or 1
         if is_framed and _NEARLY_ONE < coils < MOST_COILS:
-            as_tissue = self._evidence(self._several_coils(_DIM_FRAME)) - _AGAINST_BACKGROUND
-            if self._evidence(several) > max(plain + _MARGIN, single + _MARGIN, as_tissue):
+            # The flat surround of a map varies less than its bright parts too, but is not skewed.
+            of_frame = self.skews[0]
+            is_skewed = of_frame.evidence(self._skews(several)) > of_frame.evidence(0) - _MARGIN
+            if is_skewed and self._evidence(several) > max(plain, single) + _MARGIN:
                 return self._on_background(several)
         if single < plain + _MARGIN:
             return self.no_floor
@@ -93,12 +91,14 @@ class FloorSearch:
         return replace(one, floor_scale=one.floor_scale * _CAUTION)
 
     def _evidence(self, fit: Fit) -> float:
-        skews: Array | float = 0.0
-        if fit.coils is not None:
-            sigma = np.exp(fit.field.of_floor)[self.cells.group]
-            skews = floor_of(fit.coils).skew_at(self.blocks.mean / sigma)
-        below_the_floor = min((np.log(fit.floor_scale) / 0.1) ** 2 / 2, 10)
-        return fit.field.evidence - below_the_floor + sum(s.evidence(skews) for s in self.skews)
+        return fit.field.evidence + sum(skew.evidence(self._skews(fit)) for skew in self.skews)
+
+    def _skews(self, fit: Fit) -> Array | float:
+        """What each block's would be."""
+        if fit.coils is None:
+            return 0.0
+        sigma = np.exp(fit.field.of_floor)[self.cells.group]
+        return floor_of(fit.coils).skew_at(self.blocks.mean / sigma)
 
     def _log_sigma(self, coils: float, field: Field, lift: float = 0.0) -> Array:
         """Each cell's reading, made up for how much less a magnitude varies near this floor."""
@@ -112,28 +112,19 @@ class FloorSearch:
         darkest, _ = self._darkest(field)
         return Fit(field, 1.0, float(np.clip(darkest / floor_of(1.0).level, 0.01, 1)))
 
-    def _several_coils(self, dimmest: float) -> Fit:
-        """`dimmest` is the darkest blocks' true signal over the typical block's.
-
-        Near the floor, a map that follows the brightness confirms itself. So an even one, which
-        would not be reached from there, is tried too.
-        """
+    def _several_coils(self) -> Fit:
+        """Near the floor, a map that follows the brightness confirms itself. So an even one, which
+        would not be reached from there, is tried too."""
         fits = []
         for smoother in (self.even, self.smoother):
             field = smoother.fit(self.cells.log_deviation)
             for _ in range(_ROUNDS):
-                coils = self._coils_under(field, dimmest)[0]
+                coils = coils_with_level(self._darkest(field)[0])
                 field = smoother.fit(self._log_sigma(coils, field))
-            coils, background = self._coils_under(field, dimmest)
-            fits.append(Fit(field, coils, background=background))
+            darkest, background = self._darkest(field)
+            fits.append(Fit(field, coils_with_level(darkest), background=background))
         even, free = fits
         return even if even.field.evidence > free.field.evidence - _UNEVEN_COST else free
-
-    def _coils_under(self, field: Field, dimmest: float) -> tuple[float, Array | None]:
-        darkest, background = self._darkest(field)
-        typical = np.median(self.blocks.mean / self._dark_sigma(field))
-        signal = dimmest**2 * max(typical**2 - darkest**2, 0) / (1 - dimmest**2)
-        return coils_with_level(np.sqrt(max(darkest**2 - signal, 0))), background
 
     def _dark_sigma(self, field: Field) -> Array:
         return field.at_blocks(self.blocks) * np.exp(field.dark_offset)
@@ -147,9 +138,8 @@ class FloorSearch:
         for _ in range(4):
             on_plateau = np.abs(means - plateau) <= width
             plateau = means[on_plateau].mean() if on_plateau.any() else plateau
-        lowest = np.quantile(self.quarters / sigma[:, None], 0.005)
-        if on_plateau.mean() < 0.08 or lowest < plateau - 3 * self.quarter_noise - width:
-            return min(plateau, lowest + 1.5 * self.quarter_noise), None
+        if means.min() < plateau - 3 * width:  # something is darker, so this holds signal
+            return min(plateau, np.quantile(means, 0.01)), None
         has_body = np.mean(means > plateau + 2 * width) > 0.02
         return plateau, on_plateau if has_body and self.blocks.frames(on_plateau) else None
 
@@ -178,7 +168,10 @@ class FloorSearch:
         # Where the body fades into the background, some of that is dim tissue: err low.
         width = 2 * self.block_noise
         above = np.histogram(excess, [-width, width, 3 * width])[0]
-        hidden = width * np.interp(above[1] / max(above[0], 1), _FADING, (0, 1))
+        fading = above[1] / max(above[0], 1)
+        if fading > _FADING[1] and fit.coils > 1:
+            return self.no_floor
+        hidden = width * np.interp(fading, _FADING, (0, 1))
         return Fit(field, fit.coils, float(1 - hidden / level), background)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from ...core.types import Array
 from .blocks import Blocks, dct_basis, without_slopes
 from .cells import number_cells
-from .level import FINEST, MOST_TEXTURE, UNEVEN_RARITY, Detail, finest_needed, typical_rarity
+from .level import MOST_TEXTURE, UNEVEN_RARITY, Detail, typical_rarity
 from .model import Correlation
 
 Lags = tuple[float, ...]
@@ -146,7 +146,7 @@ def _reconciled(tissue: Lags, neighbour: float, background: Lags) -> Lags:
 
 def _measure(blocks: Blocks, group: Array) -> _Measured:
     correlation, together = Correlation(), np.zeros_like(group)
-    for done in range(1, _ROUNDS + 1):
+    for _ in range(_ROUNDS):
         detail = Detail.of(blocks, correlation)
         cells = detail.levels(group)
         overall = float(detail.levels(together).rarity[0]) - UNEVEN_RARITY
@@ -157,9 +157,8 @@ def _measure(blocks: Blocks, group: Array) -> _Measured:
         deviation = np.where(is_clear, cells.deviation, np.minimum(cells.deviation, usual))[group]
         pooled = detail.over(deviation**2).levels(together)
         rarity, weight = max(float(pooled.rarity[0]), overall), pooled.weight
-        finest = finest_needed(rarity) if done == _ROUNDS else FINEST
         band = blocks.side - blocks.ringing
-        fine = slice(round(0.62 * finest * band), band)
+        fine = slice(round(0.6 * band), band)
         probe = blocks.probe / deviation[:, None, None].clip(1e-12).astype(np.float32)
         across = _across_slices(blocks, probe[:, fine, fine], weight)
         correlation = Correlation((across, *_in_plane(probe, fine, weight, rarity > _PURE)))

@@ -10,13 +10,15 @@ from .coils import Fit, FloorSearch
 from .correlation import Correlations, measure_correlations
 from .field import Smoother
 from .floor import floor_of
-from .level import Detail, finest_needed
+from .level import Detail
 from .model import NO_FLOOR, Noise
 from .view import Sample, View
 
 _STRONG_CORRELATION = 0.33
 _THINNED_RARITY = 1.2
 """Above this, leaving out every second pixel would make anatomy look like noise."""
+_MOST_AT_ZERO = 0.12
+"""Of the pixels that are darker than their noise is strong."""
 
 
 def estimate_noise(volumes: Array, noisy: Array, may_have_floor: bool = True) -> Noise | None:
@@ -29,15 +31,14 @@ def estimate_noise(volumes: Array, noisy: Array, may_have_floor: bool = True) ->
     view = View.of(volumes, noisy)
     if (sample := view.sample(side=8) or view.sample(side=4)) is None:
         return None
-    in_tissue = find_tissue(sample.blocks)
     is_filled = np.array([one.rings for one in view.sampling])
+    in_tissue = find_tissue(sample.blocks)
     found = measure_correlations(sample.blocks, in_tissue, view.is_complex, is_filled)
 
     sample, in_blocks = _thinned(view, found) or (sample, found)
     blocks, in_tissue = sample.blocks, find_tissue(sample.blocks)
-    rarity = Detail.of(blocks, in_blocks.tissue).levels(in_tissue.astype(int)).rarity[-1]
-    detail = Detail.of(blocks, in_blocks.tissue, finest_needed(rarity))
-    detail = detail.where(in_tissue, Detail.of(blocks, in_blocks.background, finest_needed(rarity)))
+    detail = Detail.of(blocks, in_blocks.tissue)
+    detail = detail.where(in_tissue, Detail.of(blocks, in_blocks.background))
     cells = read_cells(blocks, detail, in_tissue, found.least_texture)
     is_magnitude = may_have_floor and not view.is_complex and _is_magnitude(blocks.pixels, cells)
     if is_magnitude:
@@ -84,9 +85,9 @@ def _thinned(view: View, found: Correlations) -> tuple[Sample, Correlations] | N
 
 
 def _is_magnitude(pixels: Array, cells: Cells) -> bool:
-    """Interpolation takes a magnitude only a little below zero, and rarely."""
+    """A magnitude's values thin out towards zero. Signed or clipped ones do not."""
     deviation = cells.levels.deviation[cells.group, None, None]
-    return bool(np.mean(pixels < -0.5 * deviation) < 1e-3)
+    return bool(np.sum(pixels <= 0) <= _MOST_AT_ZERO * np.sum(pixels < deviation))
 
 
 def _common_level(rest: Detail, cells: Cells, in_tissue: Array) -> float:

@@ -13,14 +13,7 @@ from ...core.types import Array
 from .blocks import Blocks
 
 EVEN, BROAD = (0.0, 1.0, 0.0), (0.4, 0.27, 0.0)
-_SHAPES = (
-    EVEN,
-    (0.06, 0.35, 1.5),
-    (0.2, 0.5, 0.5),
-    BROAD,
-    (0.3, 0.15, 1.5),
-    (0.3, 0.08, 4),
-)
+_SHAPES = (EVEN, (0.2, 0.5, 1.0), BROAD, (0.3, 0.12, 2.0))
 """The spread of log σ, its reach as a share of the image, and the evidence that this takes."""
 _DARK_OFFSETS = ((0.0, 0), (0.7, 20))
 """How far the background's log σ may lie from the tissue's, and the evidence that this takes."""

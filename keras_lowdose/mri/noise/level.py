@@ -13,7 +13,7 @@ from ...core.types import Array
 from .blocks import Blocks, dct_basis
 from .model import Correlation
 
-FINEST = 0.97
+_FINEST, _OFF_AXIS = 0.97, 0.24
 """Coefficients count from this distance from the mean; the finest along one axis is at 1."""
 _PARENT_AT, _PARENT_WIDTH = 0.65, 0.28
 _QUIET = 0.8
@@ -72,15 +72,15 @@ class Detail:
     overlap: float
 
     @classmethod
-    def of(cls, blocks: Blocks, correlation: Correlation, finest: float = FINEST) -> "Detail":
+    def of(cls, blocks: Blocks, correlation: Correlation) -> "Detail":
         side, basis = blocks.side, dct_basis(blocks.side)
         gains = np.outer(*(correlation.variances(axis, basis) for axis in (1, 2))).ravel()
         gains = gains.clip(1e-3).astype(np.float32)
         frequency = np.indices((side, side)).reshape(2, -1).T / (side - 1 - blocks.ringing)
         # Ringing and streaks run along the axes, and have no parents.
         fine = np.flatnonzero(
-            (np.hypot(*frequency.T) >= finest)
-            & (frequency.min(axis=1) > 0.25 * finest)
+            (np.hypot(*frequency.T) >= _FINEST)
+            & (frequency.min(axis=1) > _OFF_AXIS)
             & (frequency.max(axis=1) <= 1)
         )
         distance = np.sum((_PARENT_AT * frequency[fine, None] - frequency) ** 2, axis=2)
@@ -166,8 +166,3 @@ def most_texture(blocks: Blocks) -> float:
 def typical_rarity(of_blocks: Array) -> float:
     """That of the quieter cells, from each block's cell. A few can look quiet by chance."""
     return float(np.quantile(of_blocks, 0.12)) if of_blocks.size else 0.0
-
-
-def finest_needed(rarity: float) -> float:
-    """Where noise drowns the anatomy, coarser coefficients serve too and make for surer levels."""
-    return min(0.6 + 2.5 * rarity, FINEST)

@@ -32,8 +32,8 @@ class Skew:
         coefficients = basis @ blocks.pixels @ basis.T
         coefficients /= cells.levels.deviation[cells.group, None, None].astype(np.float32)
         slopes = (coefficients[:, coarse] ** 2 / gains[coarse].clip(0.01))[:, 1:].mean(axis=1)
-        is_plain = (cells.levels.texture[cells.group] < _MOST_TEXTURE) & (blocks.evenness > 0.05)
-        weight = (chosen & is_plain) / (1 + (slopes / _STEEP) ** 4)
+        is_plain = cells.levels.texture[cells.group] < _MOST_TEXTURE
+        weight = (chosen & is_plain & (blocks.evenness > 0.05)) / (1 + (slopes / _STEEP) ** 4)
         if weight.sum() < 4 * blocks.overlap:
             return cls(0.0, np.inf, weight)
 
