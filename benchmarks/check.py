@@ -69,23 +69,25 @@ def mri() -> None:
     paths = [*DATA.glob("mri/*/*.nii*"), *DATA.glob("mri/*/*.zip"), *DATA.glob("faults/mr_*/*.gz")]
     paths += [folder for folder in DATA.glob("faults/mr_*") if not any(folder.glob("*.gz"))]
     for path in sorted(path for path in paths if not any(n in path.name for n in NO_MR_SCAN)):
-        name = str(path.relative_to(DATA))
         try:
-            rows = denoise_mri(path)
+            sigma = denoise_mri(path, "default")
         except kl.InputError as refusal:
             print(f"Refused: {refusal}")
             continue
-        scores["default"][name] = worst_of(row.check for row in rows)
-        if name.startswith("mri/") and "clean/" not in name:
-            sigma = float(np.sqrt(np.mean([row.sigma**2 for row in rows])))
-            rows = denoise_mri(path, sigma=3 * sigma)
-            scores["three times the sigma"][name] = worst_of(row.check for row in rows)
+        if path.is_relative_to(DATA / "mri") and path.parent.name != "clean":
+            denoise_mri(path, "three times the sigma", sigma=3 * sigma)
 
 
-def denoise_mri(path: Path, **options: float) -> list:
+def denoise_mri(path: Path, kind: str, **options: float) -> float:
+    """Returns the sigma that was used."""
+    name = str(path.relative_to(DATA))
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "out.nii" if ".nii" in path.name else "out")
-        return kl.denoise_mri_files(path, out, **options).noise
+        rows = kl.denoise_mri_files(path, out, **options).noise
+        viewed = kl.view(path, out, overview=True).checks
+    scores[kind][name] = worst_of(row.check for row in rows)
+    scores[f"{kind}, as `view` judges the files"][name] = worst_of(filter(None, viewed))
+    return float(np.sqrt(np.mean([row.sigma**2 for row in rows])))
 
 
 def main() -> None:
