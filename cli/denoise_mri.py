@@ -25,7 +25,12 @@ def command(
         Path | None, Option(metavar="P", help="The phase of a magnitude, in any usual unit.")
     ] = None,
     sigma: Annotated[
-        float | None, Option(metavar="S", help="The noise of one real channel. Default: measured.")
+        float | None,
+        Option(
+            metavar="S",
+            help="The noise of one real channel of one repeat. It sets the level; pattern and "
+            "correlation are still measured where they can be. Default: measured.",
+        ),
     ] = None,
     noise_scan: Annotated[
         Path | None, Option(metavar="F", help="An image of noise alone, made as the scan was.")
@@ -33,13 +38,16 @@ def command(
     separately: Annotated[
         bool, Option("--separately", help="Denoise each volume of a series by itself.")
     ] = False,
-    method: Annotated[str, Option(metavar="gated-dct|noisier2noise")] = "gated-dct",
+    method: Annotated[
+        str, Option(metavar="gated-dct|noisier2noise", help="The second needs TensorFlow.")
+    ] = "gated-dct",
     average: Annotated[
         bool, Option("--average", help="Combine repeats first: a scan's volumes, or a folder's.")
     ] = False,
     blend: Annotated[float, Option(metavar="B", help="The denoised image's share, 0 to 1.")] = 1.0,
     keep_floor: Annotated[
-        bool, Option("--keep-floor", help="Keep the means, as for a map that no header names.")
+        bool,
+        Option("--keep-floor", help="Remove no noise floor, as for a map that no header names."),
     ] = False,
     seed: Seed = 0,
     mirror: Mirror = False,
@@ -47,7 +55,11 @@ def command(
     noise_map: Annotated[
         Path | None,
         Option(
-            metavar="F", help="Also save each voxel's sigma. In a cohort: a word for the names."
+            metavar="F",
+            help="Also save each voxel's sigma, as float32 in the scan's units, in a volume file "
+            "or .npy; after --average, that of the mean. With several series, each name gains its "
+            "series. In a cohort F is a word, such as sigma, for a map beside each result that is "
+            "not DICOM.",
         ),
     ] = None,
     preview: Preview = None,

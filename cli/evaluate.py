@@ -18,27 +18,49 @@ def command(
         Option(help="Its full-dose twin or MR reference. CT without: `lowdose study`."),
     ] = None,
     model: Annotated[
-        list[str] | None, Option(help="A model folder, .onnx file or `shipped`. May repeat.")
+        list[str] | None,
+        Option(metavar="M", help="A model folder, .onnx file or `shipped` (default). May repeat."),
     ] = None,
     result: Annotated[
         list[str] | None,
-        Option(metavar="NAME=PATH", help="What another tool made of --low. May repeat."),
+        Option(
+            metavar="NAME=PATH",
+            help="What another tool made of --low, as the row NAME. May repeat, with one NAME for "
+            "several --low.",
+        ),
     ] = None,
     baseline: Annotated[
         list[str] | None,
-        Option(metavar="NAME[:SIGMA]", help="bm3d or wnnm; SIGMA in HU, or best. May repeat."),
+        Option(
+            metavar="NAME[:SIGMA]",
+            help="bm3d or wnnm, run at the paper's sigma (8% and 4% of the slice's range) and at "
+            "SIGMA: a number of HU, or best (default). May repeat.",
+        ),
     ] = None,
     sigma: Annotated[
-        list[float] | None, Option(help="Also run every baseline at this many HU. May repeat.")
+        list[float] | None,
+        Option(metavar="S", help="Run every baseline at S HU, in place of best. May repeat."),
     ] = None,
     blend: Annotated[
         float, Option(help="The denoised image's share in blended rows.")
     ] = DEFAULT_BLEND,
     disc_slices: Annotated[
-        int, Option(min=0, max=100_000, help="How many slices get inserted discs.")
+        int,
+        Option(
+            min=0,
+            max=100_000,
+            help="How many slices get inserted discs. Each costs every method up to four runs.",
+        ),
     ] = 4,
     json: Json = None,
-    report: Annotated[Path | None, Option(metavar="F.html", help="Save a page.")] = None,
+    report: Annotated[
+        Path | None,
+        Option(
+            metavar="F.html",
+            help="Also save a page that prints on A4: findings, tables, plots, the worst slice "
+            "and, for contiguous slices, coronal and sagittal cuts.",
+        ),
+    ] = None,
     assume_hu: AssumeHu = False,
     mri: Annotated[
         bool, Option("--mri", help="The scans are MR, though neither headers nor values show it.")

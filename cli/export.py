@@ -14,13 +14,20 @@ def command(
     out: Annotated[Path, Argument(metavar="OUT", help="An .onnx file, or a SavedModel's folder.")],
     model: TrainedModel = None,
     format: Annotated[
-        str | None, Option(metavar="onnx|savedmodel", help="Default: from OUT's ending.")
+        str | None, Option(metavar="onnx|savedmodel", help="Default: onnx if OUT ends in .onnx.")
     ] = None,
     blend: Annotated[float, Option(help="The denoised image's share, built in.")] = DEFAULT_BLEND,
     stages: Stages = None,
-    size: Annotated[str | None, Option(metavar="HxW", help="Fix height and width.")] = None,
+    size: Annotated[
+        str | None, Option(metavar="HxW", help="Fix height and width, for runtimes that need it.")
+    ] = None,
     layout: Annotated[
-        str, Option(metavar="nhwc|nchw", help="nchw has the channel first, as PyTorch has.")
+        str,
+        Option(
+            metavar="nhwc|nchw",
+            help="nchw takes and gives [batch, 1, height, width], as PyTorch, MONAI and TensorRT "
+            "pipelines do.",
+        ),
     ] = "nhwc",
     overwrite: Overwrite = False,
     threads: Threads = None,

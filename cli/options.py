@@ -31,25 +31,26 @@ Blend = Annotated[
     float | None,
     Option(
         metavar="B",
-        help=f"The denoised image's share, 0 to 1. Default: {DEFAULT_BLEND}, or an .onnx file's.",
+        help="The denoised image's share, 0 to 1; the rest is the input. "
+        f"Default: {DEFAULT_BLEND}, or an exported file's own, which B replaces.",
     ),
 ]
 NoiseHu = Annotated[
     float | None,
-    Option(metavar="N", help="Pick each series' blend so that N HU of soft-tissue noise is left."),
+    Option(metavar="N", help="Pick the blend that leaves N HU of soft-tissue noise, within 15%."),
 ]
 Mirror = Annotated[
     bool, Option("--mirror", help="Write one result for each scan, at its path under IN.")
 ]
 Shard = Annotated[
     str | None,
-    Option(metavar="K/N", help="Take the K-th of N shares of a cohort, counting from 1."),
+    Option(metavar="K/N", help="Take the K-th of N shares of a cohort, from 1. Implies --mirror."),
 ]
 Variable = Annotated[
     str | None,
     Option(metavar="NAME", help="The image, in a .mat, .npz or ISMRMRD file that holds several."),
 ]
-Json = Annotated[Path | None, Option(metavar="F.json", help="Also save the figures.")]
+Json = Annotated[Path | None, Option(metavar="F.json", help="Also save every figure.")]
 Threads = Annotated[
     int | None,
     Option(
@@ -61,7 +62,12 @@ Threads = Annotated[
 """Takes effect as it is parsed, so a command only declares it."""
 Stages = Annotated[int | None, Option(metavar="K", help="Use only the first K stages.")]
 Preview = Annotated[
-    Path | None, Option(metavar="P.png", help="Also save before, after and the removed noise.")
+    Path | None,
+    Option(
+        metavar="P.png",
+        help="Also save before, after and the removed noise: of the worst flagged slice, or else "
+        "of a middle one.",
+    ),
 ]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace a file, or a folder that is an earlier result.")

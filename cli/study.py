@@ -9,20 +9,37 @@ from .options import AssumeHu, Blend, Json, Model, Seed, Threads
 
 def command(
     scans: Annotated[
-        list[Path], Argument(metavar="SCANS", help="CT scans of patients or phantoms, or trees.")
+        list[Path],
+        Argument(metavar="SCANS", help="CT scans of patients or phantoms, or trees; pooled."),
     ],
     dose: Annotated[
         list[float] | None,
-        Option(metavar="D", help="A share of the scans' own dose. May repeat. Default: 0.5, 0.25."),
+        Option(
+            metavar="D",
+            help="A share of the scans' own dose, 0.01 to 1. May repeat. Default: 0.5 and 0.25.",
+        ),
     ] = None,
     model: Model = None,
     blend: Blend = None,
     slices: Annotated[
-        int | None, Option(metavar="N", min=1, help="Study at most N slices. Default: 24.")
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            help="Study at most N slices, spread evenly; up to 500. Fewer are used up to 16 times "
+            "each, with new sites and noise. Default: 24.",
+        ),
     ] = None,
     seed: Seed = 0,
     json: Json = None,
-    report: Annotated[Path | None, Option(metavar="F.html", help="Also save a page.")] = None,
+    report: Annotated[
+        Path | None,
+        Option(
+            metavar="F.html",
+            help="Also save a page that prints on A4: the verdict, tables, plots and the lesions "
+            "as the observers saw them.",
+        ),
+    ] = None,
     assume_hu: AssumeHu = False,
     threads: Threads = None,
 ) -> None:

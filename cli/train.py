@@ -13,35 +13,64 @@ def command(
     out: Annotated[Path, Option(help="The model folder to write.")],
     low: Annotated[
         list[Path] | None,
-        Option(help="The twin of the --full in the same place. The others get simulated noise."),
+        Option(
+            help="The n-th --low is the twin of the n-th --full. Any further --full gets "
+            "simulated noise.",
+        ),
     ] = None,
     recipe: Annotated[
         str | None,
         Option(
             metavar="NAME|FILE",
-            help="A TOML file, or ct3 (used if none is given), ct2, ct1, cnn5, cnn10, cnn15, mlp "
-            "or redcnn.",
+            help="A TOML file, or ct3, ct2, ct1, cnn5, cnn10, cnn15, mlp or redcnn. If none is "
+            "given: that of the run to resume, else that of --init, else ct3. The name `default` "
+            "is NOT the default: it stands for ct1.",
         ),
     ] = None,
-    minutes: Annotated[float | None, Option(help="Fit the whole run into this time.")] = None,
+    minutes: Annotated[
+        float | None,
+        Option(
+            metavar="N",
+            help="Fit the whole run into N minutes, by shortening each phase to no less than 10 "
+            "steps.",
+        ),
+    ] = None,
     init: Annotated[
         str | None, Option(metavar="M", help="Fine-tune this model folder, or `shipped`.")
     ] = None,
-    resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on from the last checkpoint, or start if there is none.")
+    ] = False,
     validate: Annotated[
         list[str] | None,
-        Option(metavar="TEXT", help="Hold out the patient whose path has this in it. May repeat."),
+        Option(
+            metavar="TEXT", help="Hold out the patient whose --full path holds this. May repeat."
+        ),
     ] = None,
     patients: Annotated[
         Path | None,
         Option(metavar="F.csv", help="Whose each scan is: a path and a patient on each line."),
     ] = None,
     seed: Seed = 0,
-    notes: Annotated[Path | None, Option(help="A TOML file of texts for the card.")] = None,
+    notes: Annotated[
+        Path | None,
+        Option(
+            metavar="F.toml",
+            help='Texts for the card, such as credit = "...". `name` names the model.',
+        ),
+    ] = None,
     record_paths: Annotated[
-        bool, Option("--record-paths", help="Put relative paths, not placeholders, in the card.")
+        bool,
+        Option(
+            "--record-paths",
+            help="Put relative paths, which can name patients, in the card in place of "
+            "placeholders.",
+        ),
     ] = False,
-    tensorboard: Annotated[Path | None, Option(help="A folder for TensorBoard logs.")] = None,
+    tensorboard: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Write TensorBoard logs here, outside inputs and model."),
+    ] = None,
     overwrite: Overwrite = False,
     assume_hu: AssumeHu = False,
     threads: Threads = None,

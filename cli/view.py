@@ -11,10 +11,10 @@ from .options import AssumeHu, Overwrite, Threads, Variable
 
 def command(
     before: Annotated[Path, Argument(metavar="BEFORE", help="A CT or MR scan, or several.")],
-    after: Annotated[Path, Argument(metavar="AFTER", help="Its result, in any format.")],
+    after: Annotated[Path, Argument(metavar="AFTER", help="Its result, from any tool.")],
     out: Annotated[Path, Option(metavar="F.html", help="The page to write.")],
     slices: Annotated[
-        str | None, Option(metavar="A-B", help="Keep only slices A to B, counted from 1.")
+        str | None, Option(metavar="A-B", help="Keep only slices A to B, as the page counts them.")
     ] = None,
     overview: Annotated[
         bool | None, Option(help="A row for each scan, and no viewer. Default: for a cohort.")
