@@ -25,6 +25,16 @@ def run_ours(volume: np.ndarray, folder: Path, *options: str) -> tuple[np.ndarra
     return np.asanyarray(nibabel.load(out).dataobj), cost
 
 
+def lesions_in(volume: np.ndarray, head: np.ndarray) -> np.ndarray:
+    """Squares of 3 x 3 voxels in one slice, 21% brighter than the tissue, and 16 voxels apart."""
+    centres = np.zeros(head.shape, bool)
+    for place in range(head.shape[2]):
+        centres[5 + 8 * (place // 2 % 2) :: 16, 3 + 8 * (place % 2) :: 16, place] = True
+    centres &= ndimage.binary_erosion(head, np.ones((21, 21, 1)))
+    squares = ndimage.binary_dilation(centres, np.ones((3, 3, 1)))
+    return 0.21 * ndimage.gaussian_filter(volume, (2, 2, 0)) * squares
+
+
 def main(folder: Path) -> None:
     print_machine()
     brain, clean, mask = (load(f"brain_t2/{name}") for name in ("noisy", "reference", "head_mask"))
@@ -41,16 +51,26 @@ def main(folder: Path) -> None:
     def flair_gain(volume: np.ndarray) -> float:
         return 10 * np.log10(variance / (np.mean(np.abs(volume - second)[head] ** 2) - variance))
 
+    flair_sigma, results = np.sqrt(variance / 2), {}
     for name, volume, sigma, score in (
         ("brain_t2", brain, 1.89, brain_psnr),
-        ("flair", first, np.sqrt(variance / 2), flair_gain),
+        ("flair", first, flair_sigma, flair_gain),
     ):
         began = time.perf_counter()
-        peer = run_bm4d(volume, sigma)
+        results["bm4d"] = peer = run_bm4d(volume, sigma)
         print(f"{name}, bm4d: {score(peer):.2f} dB, {time.perf_counter() - began:.1f} s")
         for method in ("gated-dct", *sys.argv[1:]):
-            result, cost = run_ours(volume, folder, "--method", method)
-            print(f"{name}, {method}: {score(result):.2f} dB, {cost}")
+            results[method], cost = run_ours(volume, folder, "--method", method)
+            print(f"{name}, {method}: {score(results[method]):.2f} dB, {cost}")
+
+    lesions = lesions_in(first, head)
+    for method, without in results.items():
+        if method == "bm4d":
+            result = run_bm4d(first + lesions, flair_sigma)
+        else:
+            result, _ = run_ours(first + lesions, folder, "--method", method)
+        kept = np.vdot(lesions, result - without).real / np.vdot(lesions, lesions).real
+        print(f"flair, {method}: {np.count_nonzero(lesions) // 9} lesions keep {kept:.0%}")
 
     large = np.tile(clean, (1, 2, 5))
     noise = np.random.default_rng(0).normal(0, 1.89, (2, *large.shape))

@@ -68,7 +68,7 @@ def expected_values(
 
 
 def _broad_part(removed: Array, inside: Array) -> Array:
-    """Its mean over some thousand voxels has next to no noise. Putting it back keeps faint means."""
+    """Its mean over thousands of voxels has next to no noise, and keeps faint means right."""
     total, count = (blurred(x, *_BROAD_PX) for x in (removed, inside.astype(np.float32)))
     return total / np.maximum(count, 0.2 * count.max() + 1e-9)
 

@@ -20,11 +20,13 @@ _MOST_SAMPLES = 2**23
 _ABOVE_NOISE = 1.02
 """A component within this factor of the variance that noise reaches by chance is dropped."""
 _MOST_UNDERRATED = 1.2
+"""The most variance, over that which was measured, that a cluster of noise may have."""
 _FEWEST_WEAK = 3
 """Fewer than these, or than half of all, are too few to show that they are noise alone."""
 _MOST_REFINED = 16
 """Real channels. The cost grows with their cube, and weaker ones have little to gain."""
 _SCAN_IN_GUIDE, _GUIDE_ERROR, _REFINED_SHARE = 0.3, 1.3, 0.75
+"""The guide is smoother than the truth and has errors of its own, so it is not trusted fully."""
 _OFF_THE_FLOOR = 2.5
 """The SNR from which a voxel counts as tissue."""
 _FAINTEST, _LARGEST_ERROR = 0.1, 2.0
@@ -32,6 +34,7 @@ _FAINTEST, _LARGEST_ERROR = 0.1, 2.0
 _UNDERRATED_LOSS = 1.7
 """The power that is left includes noise, and so hides a part of the loss."""
 _MOST_SCALING, _MIXED_BACK = 0.13, 0.4
+"""With these, FA and ASL differences are as true as under MP-PCA. More costs gain."""
 
 
 def denoise_joined(
