@@ -16,10 +16,10 @@ REPEATS = (
 
 def report(title: str, repeats: np.ndarray) -> None:
     """`repeats` are [repeat, slice, row, column]. All have the floor, so it is kept to judge."""
-    together = denoise_volumes(repeats, Settings(), title)
+    together = denoise_volumes(repeats, Settings(separately=True), title)
     sigma = np.array([found.sigma for found in together.noise])
     alone = [denoise_volumes(one[None], Settings(), title).with_floor[0] for one in repeats]
-    for how, results in (("together", together.with_floor), ("each alone", np.stack(alone))):
+    for how, results in (("separately", together.with_floor), ("each alone", np.stack(alone))):
         gains = gain_by_repeats_db(repeats, results, sigma)
         shown = ", ".join("not judged" if gain is None else f"{gain:.2f}" for gain in gains)
         print(f"{title}, {how}: {shown} dB", flush=True)
