@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from scipy.cluster.hierarchy import DisjointSet
+import scipy  # its parts load on first use, which `denoise` never makes
 
 from ..core.errors import InputError
 from ..scans.discover import series_among
@@ -72,7 +72,7 @@ def _linked(study: list[Member], root: Path) -> list[Item]:
             member_of |= dict.fromkeys(Source.of(member, root).open("MR").series, member)
         except (InputError, OSError):  # its own job names the fault
             continue
-    sets, followers = DisjointSet(study), set()
+    sets, followers = scipy.cluster.hierarchy.DisjointSet(study), set()
     for partners in partners_among(list(member_of)):
         lead, *others = (member_of[series] for series in partners)
         for other in others:

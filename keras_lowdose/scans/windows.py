@@ -4,7 +4,7 @@ Each function takes slices [..., row, column] with NaN where nothing was measure
 """
 
 import numpy as np
-from scipy import ndimage
+import scipy  # its parts load on first use, which `denoise` never makes
 
 from ..core.types import Array
 from .hounsfield import AIR_HU, SOFT_TISSUE_WINDOW_HU
@@ -30,7 +30,7 @@ _WIDTHS_PER_NOISE = 4
 def ct_window_name(hu: Array) -> str:
     """The key of `CT_WINDOWS_HU` that shows most of these slices."""
     slices_hu = np.nan_to_num(hu, nan=AIR_HU).reshape(-1, *hu.shape[-2:])
-    smooth_hu = ndimage.uniform_filter(slices_hu, (1, 5, 5))
+    smooth_hu = scipy.ndimage.uniform_filter(slices_hu, (1, 5, 5))
     body = _filled(smooth_hu > -500)
     soft_tissue = body & (smooth_hu > -150) & (smooth_hu < 150)
     if not soft_tissue.any():
@@ -74,7 +74,7 @@ def inside_ct(hu: Array) -> Array:
 
 
 def _filled(mask: Array) -> Array:
-    return np.stack([ndimage.binary_fill_holes(one) for one in mask])
+    return np.stack([scipy.ndimage.binary_fill_holes(one) for one in mask])
 
 
 def _spread(noise: Array) -> float:

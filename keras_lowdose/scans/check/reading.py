@@ -7,7 +7,6 @@ lift anatomy out of fine noise, and the differences drop what is smooth, such as
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from ...core.types import Array, Image
 
@@ -79,7 +78,7 @@ def read_slice(before: Image, removed: Image, lowest: float = -np.inf) -> Readin
         noise, quiet_cells = _noise(brightness, roughness, is_whole, is_constant)
         if not noise:
             return Reading()
-        all_around = np.sqrt(ndimage.minimum_filter(np.where(is_whole, power, np.inf), 3))
+        all_around = np.sqrt(_least_around(np.where(is_whole, power, np.inf)))
         least = np.fmax(_EDGE_SDS * noise, _EDGE_OVER_REMOVED * all_around)
         is_edge = heights > least.repeat(_CELL, axis=1).repeat(_CELL, axis=0)
         edges = _cell_means(is_edge) * len(steps) * _CELL**2
@@ -150,6 +149,14 @@ def _cell_means(values: Array) -> Array:
     strips = whole.sum(axis=(0, 2), dtype=np.float32)
     sums = sum((strips[:, first::_CELL] for first in range(1, _CELL)), strips[:, ::_CELL])
     return sums / (len(whole) * _CELL**2)
+
+
+def _least_around(cells: Array) -> Array:
+    """Of each cell and its eight neighbours. SciPy's filter would slow every start-up."""
+    for _ in range(2):
+        padded = np.pad(cells, ((1, 1), (0, 0)), "edge")
+        cells = np.minimum(np.minimum(padded[:-2], padded[2:]), cells).T
+    return cells
 
 
 def _two_by_two(cells: Array) -> Array:

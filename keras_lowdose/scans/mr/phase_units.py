@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+import scipy  # its parts load on first use, which `denoise` never makes
 
 from ...core.errors import InputError
 from ...core.types import Array
@@ -115,8 +115,8 @@ def _turn_by_noise(phase: Array, magnitude: Array) -> float:
     known = np.isfinite(around) & np.isfinite(along)
     if not known.any():
         return 0.0
-    slope = ndimage.gaussian_gradient_magnitude(np.nan_to_num(magnitude), 1, axes=(1, 2))
-    slope = ndimage.uniform_filter(slope, (1, 3, 3))[:, 1:-1, 1:-1]
+    slope = scipy.ndimage.gaussian_gradient_magnitude(np.nan_to_num(magnitude), 1, axes=(1, 2))
+    slope = scipy.ndimage.uniform_filter(slope, (1, 3, 3))[:, 1:-1, 1:-1]
     flat = known & (slope <= np.quantile(slope[known], 0.25))
     radial_noise = np.median(along[flat])
     return float(_RADIANS * np.median(around[flat]) / radial_noise) if radial_noise else 0.0

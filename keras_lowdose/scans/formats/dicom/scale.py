@@ -10,7 +10,9 @@ from .frames import Frame
 
 def to_values(stored: Array, frame: Frame, dataset: Dataset) -> Array:
     if not has_lut(dataset):
-        return stored.astype(np.float64) * frame.slope + frame.intercept
+        values = np.multiply(stored, frame.slope, dtype=np.float64)
+        values += frame.intercept
+        return values
     first, table = _lut(dataset, frame)
     return table[(stored.astype(np.int64) - first).clip(0, len(table) - 1)]
 
@@ -25,9 +27,11 @@ def to_stored(values: Array, frame: Frame, dataset: Dataset) -> Array:
         halfway = (outputs[:-1] + outputs[1:]) / 2
         stored = first + places[np.searchsorted(halfway, np.nan_to_num(values, nan=-np.inf))]
     else:
-        stored = np.rint((values.astype(np.float64) - frame.intercept) / frame.slope)
-    stored = np.nan_to_num(stored, nan=lowest).clip(lowest, lowest + levels - 1)
-    return stored.astype(stored_dtype(dataset))
+        stored = np.subtract(values, frame.intercept, dtype=np.float64)
+        stored /= frame.slope
+        np.rint(stored, out=stored)
+    stored[np.isnan(stored)] = lowest
+    return stored.clip(lowest, lowest + levels - 1, out=stored).astype(stored_dtype(dataset))
 
 
 def stored_dtype(dataset: Dataset) -> np.dtype[np.integer]:
