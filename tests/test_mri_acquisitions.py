@@ -154,6 +154,7 @@ def test_noise_scan_removes_a_floor_that_a_masked_scan_does_not_show(lowdose, tm
     assert run.code == 0
     found = json.loads((tmp_path / "f.json").read_text())["noise"][0]
     assert (found["sigma"], found["coils"]) == pytest.approx((SIGMA, 8), rel=0.1)
+    assert found["check"]["passed"]  # a floor that goes is no lost anatomy
     result = keras_lowdose.denoise_mri(load(tmp_path / "in.nii"), noise_scan=noise_scan)
     truth, head = TRUTH[:1] / 2, TRUTH[:1] > 0
     assert scan[head].mean() > 1.2 * truth[head].mean()
