@@ -33,7 +33,7 @@ def set_threads(threads: int | None) -> None:
     """Compute on at most this many threads from now on, in the whole process.
 
     None means every core that the process may use, within a container's CPU quota.
-    TensorFlow's pools are fixed once it has run, so call this before training or MRI.
+    TensorFlow's pools are fixed once it has run, so call this before training.
     """
     global _chosen
     if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
