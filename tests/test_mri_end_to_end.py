@@ -12,7 +12,8 @@ def test_drifting_repeats_have_their_own_sigma_and_a_better_average(lowdose, tmp
     levels, drift = (np.reshape(pair, (2, 1, 1, 1)) for pair in ([1, 1.5], [0, 3]))
     repeats = (TRUTH + levels * noise(2)) * np.exp(1j * drift * (1 + RAMP))
     save(tmp_path / "in.nii", repeats)
-    lowdose("denoise-mri", "in.nii", "each.nii", "--json", "f.json", "--noise-map", "sigma.nii")
+    reports = ["--json", "f.json", "--noise-map", "sigma.nii"]
+    lowdose("denoise-mri", "in.nii", "each.nii", "--separately", *reports)
     rows = json.loads((tmp_path / "f.json").read_text())["noise"]
     assert [row["sigma"] for row in rows] == pytest.approx([SIGMA, 1.5 * SIGMA], rel=0.1)
     sigma = np.median(load(tmp_path / "sigma.nii")[:, HEAD], axis=1)
