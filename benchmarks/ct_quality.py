@@ -12,7 +12,8 @@ from common import DATA
 
 import keras_lowdose
 from keras_lowdose.evaluation.metrics import CONVENTION
-from keras_lowdose.models.folder import CARD_FILE, ONNX_FILE, SHIPPED, ModelFolder
+from keras_lowdose.models.folder import CARD_FILE, ONNX_FILE, SHIPPED, ModelFolder, last_stage_file
+from keras_lowdose.training.onnx_file import write_last_stage
 
 GROUPS = {
     "3 mm": ("test", "*.nii.gz"),
@@ -28,7 +29,9 @@ def write_card(scores: dict[str, str]) -> None:
     model = onnx.load(SHIPPED / ONNX_FILE)
     (entry,) = (entry for entry in model.metadata_props if entry.key == "card")
     entry.value = json.dumps(card.to_dict())
+    (SHIPPED / last_stage_file((SHIPPED / ONNX_FILE).read_bytes())).unlink(missing_ok=True)
     onnx.save(model, SHIPPED / ONNX_FILE)
+    write_last_stage(SHIPPED / ONNX_FILE)
 
 
 def main() -> None:

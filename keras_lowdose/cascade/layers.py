@@ -1,4 +1,4 @@
-"""The few layers that Keras lacks. None has weights, and all export as standard operations."""
+"""The few layers that Keras lacks. All export as standard operations."""
 
 from typing import Any
 
@@ -153,6 +153,31 @@ class DepthToSpace(keras.layers.Layer):
 
     def compute_output_shape(self, shape: Shape) -> Shape:
         return shape[0], None, None, (shape[3] or 0) // 4
+
+
+@saveable
+class ToPixels(keras.layers.Conv2D):
+    """A 3 x 3 convolution to 4 channels without a bias, then `DepthToSpace`, for even sides.
+
+    Four channels fill a quarter of a vector register. So the same sums are taken at every second
+    place, for 2 x 2 places at once, in under half the time.
+    """
+
+    def call(self, images: Tensor) -> Tensor:
+        kernel = tf.reshape(self.kernel, (3, 3, -1, 2, 2))
+        moved = [
+            [
+                tf.pad(kernel, [(down, 1 - down), (right, 1 - right), *[(0, 0)] * 3])
+                for right in (0, 1)
+            ]
+            for down in (0, 1)
+        ]
+        rows = [tf.concat(row, axis=-1) for row in moved]
+        wide = tf.reshape(tf.concat(rows, axis=-2), (4, 4, -1, 16))
+        return tf.nn.depth_to_space(tf.nn.conv2d(images, wide, 2, "SAME"), 4)
+
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        return shape[0], None, None, 1
 
 
 @saveable

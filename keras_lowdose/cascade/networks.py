@@ -17,8 +17,12 @@ def conv(width: int, name: str, policy: str, size: int = 3, **options: Any) -> k
 
 
 def last_conv(width: int, recipe: Recipe, name: str, size: int = 3, **options: Any) -> keras.Layer:
-    initializer = "glorot_uniform" if recipe.residue_init == "xavier" else "zeros"
+    initializer = last_initializer(recipe)
     return conv(width, name, "float32", size, kernel_initializer=initializer, **options)
+
+
+def last_initializer(recipe: Recipe) -> str:
+    return "glorot_uniform" if recipe.residue_init == "xavier" else "zeros"
 
 
 def cnn(stack: Tensor, recipe: Recipe, name: str, policy: str) -> Tensor:

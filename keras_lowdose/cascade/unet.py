@@ -7,8 +7,8 @@ from typing import Any
 from ..core.backend import keras
 from ..models.recipe import Recipe
 from ..models.units import HU_PER_UNIT
-from .layers import BoxBlur, CropLike, DepthToSpace, EdgePad, Tensor
-from .networks import conv, last_conv
+from .layers import BoxBlur, CropLike, DepthToSpace, EdgePad, Tensor, ToPixels
+from .networks import conv, last_conv, last_initializer
 from .survey import StageFeatures
 
 layers, ops = keras.layers, keras.ops
@@ -52,8 +52,8 @@ def floor(inputs: list[Tensor], recipe: Recipe, name: str, policy: str) -> Tenso
     x = DepthToSpace(name=f"{name}_to_half", dtype=policy)(x)
     x = layers.Add(name=f"{name}_skip", dtype=policy)([half, x])
     x = blocks(x, recipe.depth - recipe.depth // 2, f"{name}_level0_decode")
-    x = last_conv(4, recipe, f"{name}_tail", use_bias=False)(x)
-    return DepthToSpace(name=f"{name}_residue")(x)
+    options = {"use_bias": False, "kernel_initializer": last_initializer(recipe)}
+    return ToPixels(4, 3, name=f"{name}_tail", dtype="float32", **options)(x)
 
 
 def bands(stack: Tensor, recipe: Recipe, name: str, policy: str) -> Tensor:

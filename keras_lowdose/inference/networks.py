@@ -18,6 +18,8 @@ from ..models.folder import (
     OUTPUT_NAME,
     ModelFolder,
     check_stages,
+    digest_of_graph,
+    last_stage_file,
     parse_card,
     stage_output_name,
 )
@@ -92,7 +94,13 @@ class OnnxNetwork(Network):
         folder = None if model and Path(model).is_file() else ModelFolder.open(model)
         self.path = folder.file(ONNX_FILE) if folder else Path(model or "")
         self.source, self._graph = model, self.path.read_bytes()
-        self.digest = hashlib.sha256(self._graph).hexdigest()[:8]
+        self.digest = digest_of_graph(self._graph)
+        if (
+            folder
+            and stages is None
+            and (cut := folder.path / last_stage_file(self._graph)).is_file()
+        ):
+            self._graph = cut.read_bytes()
         self._output, self._opening = OUTPUT_NAME, Lock()
         session = self._session(max(usable_cores() // workers, 1), frugal=False)
 
@@ -109,7 +117,7 @@ class OnnxNetwork(Network):
 
         self.all_stages = int(metadata["stages"])
         self.stages = check_stages(stages, self.all_stages)
-        self.has_stage_outputs = len(session.get_outputs()) > 1
+        self.has_stage_outputs = bool(folder) or len(session.get_outputs()) > 1
         if self.stages < self.all_stages:
             if not self.has_stage_outputs:
                 raise InputError(f"{self.path} has its stages built in. Export it with `stages=`.")

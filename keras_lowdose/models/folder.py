@@ -1,5 +1,6 @@
 """A model folder's layout, and the names inside exported graphs."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,18 @@ INPUT_NAME, OUTPUT_NAME = "low_dose_hu", "denoised_hu"
 
 def stage_output_name(stage: int) -> str:
     return f"stage{stage}_hu"
+
+
+def digest_of_graph(graph: bytes) -> str:
+    return hashlib.sha256(graph).hexdigest()[:8]
+
+
+def last_stage_file(graph: bytes) -> str:
+    """A copy of `ONNX_FILE` without the earlier stages' outputs, which cost a tenth of a run.
+
+    It is named after the graph that it was cut from, so it never stands in for another.
+    """
+    return f"last_stage.{digest_of_graph(graph)}.onnx"
 
 
 def check_stages(stages: int | None, available: int) -> int:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+import onnx.utils
 
 from .. import __version__
 from ..cascade.model import stages_of
@@ -14,7 +15,7 @@ from ..core.backend import keras, muted_stderr, tf
 from ..core.staging import STAMP
 from ..inference.runtime import onnxruntime, open_session
 from ..models.card import Card
-from ..models.folder import INPUT_NAME
+from ..models.folder import INPUT_NAME, OUTPUT_NAME, last_stage_file
 from ..models.layout import Layout
 from .agreement import Size, check_agreement, in_layout
 
@@ -55,6 +56,14 @@ def write_onnx(
     return check_agreement(
         cascade, lambda batch: session.run(None, {INPUT_NAME: batch}), size, layout
     )
+
+
+def write_last_stage(path: Path) -> None:
+    """Beside the graph of all stages at `path`. Cutting it on loading would take half a second."""
+    whole = onnx.load(path)
+    cut = onnx.utils.Extractor(whole).extract_model([INPUT_NAME], [OUTPUT_NAME])
+    cut.metadata_props.extend(whole.metadata_props)
+    onnx.save(cut, path.with_name(last_stage_file(path.read_bytes())))
 
 
 def _convert(cascade: keras.Model, size: Size, layout: Layout) -> onnx.ModelProto:

@@ -10,7 +10,7 @@ from ..core.errors import InputError, first_line
 from ..models import folder as layout
 from ..models.card import Card
 from .history import Row, write_plot, write_table
-from .onnx_file import write_onnx
+from .onnx_file import write_last_stage, write_onnx
 from .prepare import assign_weights
 
 
@@ -45,3 +45,5 @@ def _write_graphs(trained: list[keras.Model], card: Card, folder: Path) -> None:
     join_stages(stages, recipe).save(folder / layout.KERAS_FILE)
     every_stage = join_stages(stages, recipe, every_stage=True)
     write_onnx(every_stage, folder / layout.ONNX_FILE, card, blend=None)
+    if len(stages) > 1:
+        write_last_stage(folder / layout.ONNX_FILE)
