@@ -8,7 +8,7 @@ from builders import hu_of, noisy_pair, run
 from PIL import Image
 
 import keras_lowdose
-from keras_lowdose.models.folder import SHIPPED
+from keras_lowdose.models.folder import SHIPPED, last_stage_file
 from keras_lowdose.simulation.phantoms import random_phantom
 
 
@@ -72,10 +72,22 @@ def test_blend_mixes_linearly_and_defaults_to_0_7():
 def test_shipped_model_is_small_credited_and_leaves_a_clean_phantom_alone():
     assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 5e6
     card = json.loads((SHIPPED / "card.json").read_text())
-    assert card["command"].startswith("lowdose train")
+    assert not card["command"] and "another implementation" in card["notes"]["how_it_was_trained"]
+    assert "not wholly blind" in card["notes"]["test_figures"]
+    assert "ct/more_anatomy" in card["notes"]["more_anatomy"]
     assert "Mayo Clinic" in card["notes"]["paired_data"]
     clean = random_phantom((256, 256), np.random.default_rng(1))
     assert np.sqrt(np.mean((keras_lowdose.denoise(clean) - clean) ** 2)) < 2
+
+
+def test_graph_of_the_last_stage_serves_only_the_model_that_it_was_cut_from(tiny_model, tmp_path):
+    hu = noisy_pair(1)[0]
+    assert (SHIPPED / last_stage_file((SHIPPED / "model.onnx").read_bytes())).is_file()
+    np.testing.assert_allclose(keras_lowdose.denoise(hu), keras_lowdose.denoise(hu, stages=2))
+    shutil.copytree(SHIPPED, tmp_path / "m")
+    shutil.copy(tiny_model / "model.onnx", tmp_path / "m")
+    results = (keras_lowdose.denoise(hu, model) for model in (tmp_path / "m", tiny_model))
+    np.testing.assert_allclose(*results, atol=1e-3)
 
 
 def test_shipped_folder_gives_the_same_from_keras_and_onnx():

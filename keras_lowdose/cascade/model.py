@@ -23,7 +23,7 @@ def build_cascade(
 
     Its stages are the layers `stage1`, `stage2` and so on. `stage` replaces the recipe's network.
     """
-    recipe = load_recipe(recipe)
+    recipe = load_recipe(recipe, network="custom") if stage else load_recipe(recipe)
     return join_stages(build_stages(recipe, own=stage), recipe)
 
 

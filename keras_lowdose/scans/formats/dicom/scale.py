@@ -28,8 +28,7 @@ def to_stored(values: Array, frame: Frame, dataset: Dataset) -> Array:
         stored = first + places[np.searchsorted(halfway, np.nan_to_num(values, nan=-np.inf))]
     else:
         stored = np.subtract(values, frame.intercept, dtype=np.float64)
-        stored /= frame.slope
-        np.rint(stored, out=stored)
+        np.rint(np.divide(stored, frame.slope, out=stored), out=stored)
     stored[np.isnan(stored)] = lowest
     return stored.clip(lowest, lowest + levels - 1, out=stored).astype(stored_dtype(dataset))
 
