@@ -1,4 +1,4 @@
-# docs/containers.md says how to build and run these. The last target, light, is the default.
+# docs/install.md says how to build and run these. The last target, light, is the default.
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS environment

@@ -150,7 +150,7 @@ def test_whole_tilted_head_works_as_dicom_only(lowdose, data, tmp_path):
 
 
 def test_shipped_model_keeps_its_scores_on_the_test_patient(data):
-    """On the 3 mm slices, with default settings. The figures are those of docs/ct.md."""
+    """On the 3 mm slices, with default settings. The figures are those of docs/ct-model.md."""
     scans = (sorted(data.glob(f"ct/test/{side}/*.nii.gz")) for side in ("low", "full"))
     low, _, first, _, last = keras_lowdose.evaluate(*scans).rows
     assert (round(low.psnr_db, 2), round(low.ssim, 4)) == (47.25, 0.8805)

@@ -53,7 +53,7 @@ def serve(
 
     It runs until `stop` is set or the thread is interrupted, and calls `ready` with its port once
     it listens. What it has not delivered by then stays in the folder `spool` for the next run. It
-    logs to "keras_lowdose.node". docs/node.md describes the other arguments.
+    logs to "keras_lowdose.node". `lowdose serve --help` describes the other arguments.
     """
     if not 0 < quiet_seconds < float("inf"):
         raise InputError(f"`quiet_seconds=` must be above 0; got {quiet_seconds:g}.")

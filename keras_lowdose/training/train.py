@@ -67,7 +67,7 @@ def train(
     these. `stage` replaces the recipe's network, as in `build_cascade`. `strategy` is a
     tf.distribute strategy, by default every GPU or the machines in TF_CONFIG, of which only the
     chief writes and returns. `minutes` counts from `began`, a time.monotonic(), by default from
-    now. docs/training.md describes the rest.
+    now. `lowdose train --help` describes the rest.
     """
     began, out, worker = began or time.monotonic(), Path(out), worker_name()
     if minutes is not None and not 0 < minutes < math.inf:

@@ -1,4 +1,4 @@
-"""Measure a scan's noise model on the scan itself. docs/mri-method.md explains the steps."""
+"""Measure a scan's noise model on the scan itself. docs/mri-method.md gives an outline."""
 
 from dataclasses import replace
 
