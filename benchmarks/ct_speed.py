@@ -61,8 +61,8 @@ def profile_network(hu: np.ndarray, folder: Path) -> tuple[float, Counter]:
         share[event["args"]["op_name"]] += event["dur"] / sum(e["dur"] for e in events)
     graph = onnx.load(SHIPPED / "model.onnx").graph
     weights = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
-    pixels = {"head|level0_encode|level0_decode|tail": hu.size / 4}
-    pixels["level0_down|level1|level0_up"] = hu.size / 16
+    pixels = {"head|level0_encode|level0_decode": hu.size / 4}
+    pixels["level0_down|level1|level0_up|tail"] = hu.size / 16
     flop = sum(
         2 * weights[node.input[1]] * count
         for node in graph.node

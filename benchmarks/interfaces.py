@@ -13,6 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import nibabel
 import numpy as np
 from common import DATA, LOWDOSE, Cost, measure, print_machine
 from scipy import ndimage
@@ -24,6 +25,8 @@ from keras_lowdose.scans.series import Derivation, Slice
 
 CT = DATA / "ct/low_dose/lidc0295_1.25mm_bone_80mA.nii.gz"
 MRI = DATA / "mri/clean/lumbar_t2.nii.gz"
+BRAIN = DATA / "mri/clean/brain_t2_isotropic.nii.gz"
+BRAIN_SHAPE, LONG_CT_SLICES = (176, 256, 256), 600
 LARGE_SIDES = (2048, 4096)
 BRIEF_RECIPE = "steps = 10\njoint_steps = 0\nvaried_slices = 0\n"
 
@@ -88,6 +91,16 @@ def write_inputs(folder: Path, slices: int) -> dict[str, Path]:
     }
 
 
+def write_brain(path: Path) -> Path:
+    """A whole brain as scanners export it: a magnitude, here with a tenth of its mean as noise."""
+    clean = kl.read(BRAIN).values
+    clean = ndimage.zoom(clean, np.divide(BRAIN_SHAPE, clean.shape), np.float32, order=1)
+    real, imaginary = np.random.default_rng(0).normal(0, clean.mean() / 10, (2, *clean.shape))
+    noisy = np.hypot(clean + real, imaginary).astype(np.float32)
+    nibabel.save(nibabel.Nifti1Image(noisy.T, np.eye(4)), path)
+    return path
+
+
 def run_command(words: str, inputs: dict[str, Path]) -> Cost:
     with tempfile.TemporaryDirectory() as folder:
         paths = inputs | {"out": Path(folder, "out")}
@@ -119,6 +132,16 @@ def main(work: Path, slices: int, names: list[str]) -> None:
                 costs = [str(run(job, one)) for one in inputs]
                 print(f"| {label} | {' | '.join([*costs, ''][:2])} |", flush=True)
 
+    if is_asked(label := f"`lowdose denoise`, a long scan of {LONG_CT_SLICES} slices"):
+        long = {
+            "ct": write_ct(np.resize(kl.read(CT).values, (LONG_CT_SLICES, 512, 512)), work / "long")
+        }
+        print(f"| {label} | {run_command(COMMANDS['denoise'], long)} | |", flush=True)
+    if is_asked(
+        label := "`lowdose denoise-mri`, a whole brain of {} x {} x {}".format(*BRAIN_SHAPE)
+    ):
+        brain = {"mri": write_brain(work / "brain.nii.gz")}
+        print(f"| {label} | {run_command('denoise-mri {mri} {out}.nii.gz', brain)} | |", flush=True)
     for side in LARGE_SIDES:
         if is_asked(label := f"`lowdose denoise`, 2 slices of {side} x {side}"):
             hu = ndimage.zoom(kl.read(CT).values[:2], (1, side / 512, side / 512), order=1)

@@ -74,17 +74,19 @@ class Network(ABC):
         if not is_large(hu.shape):
             return self._run(hu, max(usable_cores() // workers, 1), frugal=False)
         with self._one_large_slice:
-            return self._tiling.run(self._run_alone, hu) if self._tiling else self._run_alone(hu)
+            if self._tiling:
+                return self._tiling.run(self._run_tile, hu)
+            return self._run(hu, usable_cores(), frugal=True)
 
     @abstractmethod
     def _run(self, hu: Image, threads: int, frugal: bool) -> Image: ...
 
-    def _run_alone(self, hu: Image) -> Image:
-        return self._run(hu, usable_cores(), frugal=True)
+    def _run_tile(self, hu: Image) -> Image:
+        return self._run(hu, usable_cores(), frugal=False)
 
     @cached_property
     def _tiling(self) -> Tiling | None:
-        return None if self.size else find_tiling(self._run_alone)
+        return None if self.size else find_tiling(self._run_tile)
 
 
 class OnnxNetwork(Network):
