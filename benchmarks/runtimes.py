@@ -1,6 +1,6 @@
-"""Error and speed of the exports in other runtimes: python runtimes.py [MODEL]
+"""Error and speed of the exports in other runtimes: python runtimes.py [MODEL [STAGES]]
 
-build/runtimes keeps the exports, the inputs and the Keras results, for serving/check.sh.
+build/runtimes keeps the exports, the inputs and the expected results, for serving/check.sh.
 """
 
 import shutil
@@ -16,19 +16,26 @@ from keras_lowdose.core.defaults import DEFAULT_BLEND
 WEB_EXAMPLE = ROOT / "docs/examples/web"
 
 
-def main(model: str = "shipped") -> None:
+def main(model: str = "shipped", stages: str | None = None) -> None:
     print_machine()
     folder = ROOT / "build/runtimes"
     shutil.rmtree(folder, ignore_errors=True)
-    keras_lowdose.export.export(folder / "m.onnx", model)
-    keras_lowdose.export.export(folder / "served", model)
+    count = int(stages) if stages else None
+    keras_lowdose.export.export(folder / "m.onnx", model, stages=count)
+    keras_lowdose.export.export(folder / "served", model, stages=count)
     hu = keras_lowdose.read(DATA / "ct/L109_quarter_dose.zip").values[60:63, ..., None]
-    batches, cascade = [hu[:1], hu[:1, :511, :509], hu], keras_lowdose.load_model(model)
+    batches = [hu[:1], hu[:1, :511, :509], hu]
+    expected = [keras_lowdose.denoise(x[..., 0], model, stages=count)[..., None] for x in batches]
+    if model == "shipped":  # its outputs are also known from the implementation that trained it
+        known = np.load(DATA.with_name("ct3") / "check.npz")
+        for case in ("nose", "abdomen"):
+            given, whole = (known[f"{case}_{key}"] for key in ("input", f"stage{count or 2}"))
+            batches.append(given[None, ..., None])
+            expected.append((given + DEFAULT_BLEND * (whole - given))[None, ..., None])
     inputs = [folder / f"in{index}.npy" for index in range(len(batches))]
-    expected = [batch + DEFAULT_BLEND * (cascade(batch).numpy() - batch) for batch in batches]
     for path, batch, wanted in zip(inputs, batches, expected, strict=True):
         np.save(path, batch)
-        np.save(path.with_suffix(".keras.npy"), wanted)
+        np.save(path.with_suffix(".expected.npy"), wanted)
 
     def show(runtime: str, results: list[np.ndarray], seconds: str) -> None:
         error = max(

@@ -43,14 +43,14 @@ def in_python(hu: np.ndarray) -> np.ndarray:
     return loaded.signatures["serving_default"](tf.constant(hu, tf.float32))["denoised_hu"].numpy()
 
 
-def compare(name: str, result: np.ndarray, expected: np.ndarray, most_hu: float = 0.05) -> None:
+def compare(name: str, result: np.ndarray, expected: np.ndarray, most_hu: float = 0.01) -> None:
     error = np.abs(result.ravel() - expected.ravel()).max()
     print(f"{name}: {error:.4f} HU")
     assert error <= most_hu
 
 
 for path in sorted(folder.glob("in?.npy")):
-    hu, wanted = np.load(path), np.load(path.with_suffix(".keras.npy"))
+    hu, wanted = np.load(path), np.load(path.with_suffix(".expected.npy"))
     compare(f"TensorFlow {tf.__version__} {hu.shape}", in_python(hu), wanted)
     compare(f"saved_model_cli {hu.shape}", in_cli(path), wanted)
     compare(
