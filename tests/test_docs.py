@@ -129,6 +129,7 @@ def test_every_option_in_the_text_exists_and_every_option_has_help():
     parameters = [parameter for command in commands for parameter in command.params]
     assert [parameter.name for parameter in parameters if not parameter.help] == []
     known = {name for each in parameters for name in (*each.opts, *each.secondary_opts)}
+    known.add("--help")
     of_other_programs = {"--build-arg", "--gpus", "--enable"}
     for page in PAGES:
         named = set(re.findall(r"`(--[a-z-]+)", page.read_text()))
