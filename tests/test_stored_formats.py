@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import keras_lowdose
+from keras_lowdose.core.staging import claim
 from keras_lowdose.models.recipe import PRESETS, Recipe
 
 V1 = Path(__file__).with_name("stored") / "v1"
@@ -106,3 +108,15 @@ def test_presets_never_change():
     assert sorted(frozen) == sorted([*PRESETS, "default"])
     for name, fields in frozen.items():
         assert keras_lowdose.load_recipe(name) == Recipe(**fields)
+
+
+@pytest.mark.parametrize("changed", ["", "card.json", "history.csv", "history.png", "notes.txt"])
+def test_model_folder_of_the_first_release_is_replaced_only_while_unchanged(tmp_path, changed):
+    model = shutil.copytree(V1.with_name("v1-ct2") / "model", tmp_path / "model")
+    if changed:
+        path = model / changed
+        path.write_bytes(b" " + (path.read_bytes() if path.exists() else b""))
+    refusal = pytest.raises(keras_lowdose.InputError, match=changed) if changed else nullcontext()
+    with refusal, claim(inputs=[], overwrite=True) as outputs:
+        outputs.folder(model).mkdir()
+    assert (model / "model.keras").exists() == bool(changed)

@@ -11,6 +11,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from .seals import seal_of
+
 LIST_FILE = ".lowdose-files.json"
 _DIGEST_CHARACTERS = 16
 _NOTE_START, _PREAMBLE_END = 64, 128
@@ -44,8 +46,7 @@ def result_of(path: Path) -> Path | None:
         note = _NOTE.match(_preamble(path), _NOTE_START)
         if note is None or note[2].decode() != _dicom_digest(path):
             return None
-        levels = (path, *path.parents)
-        return levels[min(int(note[1]), len(levels) - 1)]
+        return _above(path, int(note[1]))
     if path.name == LIST_FILE:
         return path.parent
     for folder in path.parents:
@@ -53,7 +54,15 @@ def result_of(path: Path) -> Path | None:
             listed = json.loads((folder / LIST_FILE).read_bytes())
             if listed[path.relative_to(folder).as_posix()] == digest_of(path):
                 return folder
+    if seal := seal_of(path):
+        return _above(path, seal.levels)
+    if (seal := seal_of(path.with_name("model.onnx"))) and digest_of(path) in seal.companions:
+        return _above(path, seal.levels)
     return None
+
+
+def _above(path: Path, levels: int) -> Path:
+    return (path, *path.parents)[min(levels, len(path.parents))]
 
 
 def _preamble(path: Path) -> bytes:
