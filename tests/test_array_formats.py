@@ -442,3 +442,22 @@ def test_complex_simpleitk_images_and_five_axes_work_in_memory(monkeypatch):
     array = SCAN * np.arange(1, 7).reshape(2, 3, 1, 1, 1)
     np.testing.assert_allclose(keras_lowdose.denoise_mri(array), smoothed(array), atol=1e-2)
     np.testing.assert_allclose(keras_lowdose.denoise_mri(array.T).T, smoothed(array), atol=1e-2)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.longdouble, np.clongdouble])
+@pytest.mark.parametrize("out", ["out.nii", "out.nrrd"])
+def test_types_that_only_numpy_has_become_volume_files(tmp_path, dtype, out):
+    np.save(tmp_path / "in.npy", np.arange(800).reshape(20, 20, 2).astype(dtype))
+    scan = keras_lowdose.read(tmp_path / "in.npy")
+    keras_lowdose.write(scan, tmp_path / out)
+    written = keras_lowdose.read(tmp_path / out).values
+    np.testing.assert_array_equal(np.sort(written.ravel()), np.arange(800))
+
+
+def test_write_refuses_what_it_would_lose_or_cannot_place(tmp_path):
+    np.save(tmp_path / "in.npy", np.ones((20, 20, 2)))
+    scan, image = keras_lowdose.read(tmp_path / "in.npy"), SimpleITK.Image([20, 20], 2)
+    with pytest.raises(InputError, match="is real"):
+        keras_lowdose.write(1j * scan.values, tmp_path / "out.npy", like=scan)
+    with pytest.raises(InputError, match="its own library"):
+        keras_lowdose.write(image, tmp_path / "out.nii", like=image)

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from pathlib import Path
 
+import numpy as np
+
 from ..core.errors import InputError
 from ..core.staging import STAMP, Outputs, check_apart, claim
 from ..core.suffixes import check_folder_name
@@ -58,13 +60,18 @@ def write(
     volume file without air, which could be MR, become CT DICOM.
     """
     if not isinstance(scan, Scan):
-        if like is None:
-            raise InputError("An array has no geometry. Pass like=<the scan it came from>.")
-        scan = Scan(scan, like.padding, like.source)
+        if not isinstance(like, Scan):
+            raise InputError(
+                "An array has no geometry. Pass like=<the Scan it came from>. A nibabel or "
+                "SimpleITK image is saved by its own library."
+            )
+        scan = Scan(np.asarray(scan), like.padding, like.source)
     out, source = Path(out), scan.source
     averaged = source.volumes > 1 and is_volume_name(out.name)
     if scan.values.shape not in (source.shape, source.shape[averaged:]):
         raise InputError(f"The values have shape {scan.values.shape}, not {source.shape}.")
+    if np.iscomplexobj(scan.values) and not np.iscomplexobj(source.read(0).values):
+        raise InputError(f"{source.name} is real, so write the values' `abs()` or `.real`.")
     if assume_hu and isinstance(source, VolumeFile):
         source.modality = "CT"
     derivation = scan.derivation or Derivation("processed", "Written by keras-lowdose.")
@@ -127,7 +134,7 @@ def write_series(
             from .formats.nifti.write import write_nifti as write_voxels
         else:
             from .formats.itk import write_itk as write_voxels
-        voxels = gather_voxels(slices, source, as_float)
+        voxels = gather_voxels(slices, source, as_float).in_common_type()
         write_voxels(voxels, source, path, f"{STAMP} {derivation.label}")
         return
     paths = (path if _is_file_name(path) else path / f"{n:05d}.dcm" for n in count(1))

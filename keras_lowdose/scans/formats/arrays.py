@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import InputError, first_line
+from ...core.errors import InputError, NothingToDoError, first_line
 from ...core.types import Array
 from .variables.store import Variable
 from .volume_file import VolumeFile
@@ -34,7 +34,8 @@ class Layout:
     def of(cls, array: Array | Variable, name: str) -> "Layout":
         shape, dtype = array.shape, array.dtype
         if len(shape) < 2 or 0 in shape or dtype.kind not in "iufc":
-            raise InputError(f"{name} must be numbers on 2 or more axes; got {dtype} {shape}.")
+            message = f"{name} must be numbers on 2 or more axes; got {dtype} {shape}."
+            raise NothingToDoError(message, "array that is no image")
         further = len(shape) - 3
         if further > 0 and _volumes_come_first(shape):
             return cls(shape, tuple(range(further)), _slice_axis(shape[-3:]))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,11 @@ class Voxels:
     slope: float = 1.0
     intercept: float = 0.0
     repetition_s: float = 0.0
+
+    def in_common_type(self) -> "Voxels":
+        """Half and extended precision are NumPy's own."""
+        common = {"e": np.float32, "g": np.float64, "G": np.complex128}.get(self.stored.dtype.char)
+        return replace(self, stored=self.stored.astype(common)) if common else self
 
     def unscaled(self) -> Array:
         """The real values, for a format without a scale."""
