@@ -362,3 +362,35 @@ def test_simulated_tree_pairs_with_its_source_and_each_scan_has_its_own_noise(lo
     added = [(noisy.values - clean.values).ravel() for noisy, clean in pairs]
     assert len(added) == 3
     assert np.abs(np.corrcoef(added) - np.eye(3)).max() < 0.15
+
+
+def test_zip_that_is_unpacked_beside_itself_gives_way_and_both_have_results(tmp_path):
+    unpacked = write_series(tmp_path / "p", noisy_pair()[0])
+    shutil.make_archive(tmp_path / "in/p", "zip", unpacked)
+    copy_cohort(tmp_path)
+    unpacked.rename(tmp_path / "in/p")
+    assert copy_cohort(tmp_path) == {"p": "done", "p.zip": "done"}
+    assert names_in(tmp_path / "out") == {"p/00001.dcm", "p_zip/00001.dcm"}
+    assert set(copy_cohort(tmp_path).values()) == {"unchanged"}
+
+
+def test_folder_is_done_again_around_the_result_of_a_scan_that_has_left_it(tmp_path):
+    write_series(tmp_path / "in/p", noisy_pair()[0])
+    gone = save_ct(tmp_path / "in/p/gone.nii")
+    copy_cohort(tmp_path)
+    gone.unlink()
+    assert copy_cohort(tmp_path, settings={"blend": 1}, overwrite=True) == {"p": "done"}
+    assert names_in(tmp_path / "out") == {"p/00001.dcm", "p/gone.nii"}
+
+
+def test_figures_cannot_take_the_manifests_name(tmp_path):
+    save_ct(tmp_path / "in/a.nii")
+    with pytest.raises(keras_lowdose.InputError, match="is the manifest"):
+        copy_cohort(tmp_path, json_path=tmp_path / "out" / MANIFEST)
+
+
+def test_npy_that_is_no_image_is_skipped(tmp_path):
+    save_mr(tmp_path / "in/a.nii")
+    np.save(tmp_path / "in/bvals.npy", np.arange(3))
+    np.save(tmp_path / "in/brain.npy", np.ones((20, 20), bool))
+    assert copy_cohort(tmp_path, "MR") == {"a.nii": "done"}

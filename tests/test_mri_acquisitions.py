@@ -8,7 +8,7 @@ import nibabel
 import numpy as np
 import pydicom
 import pytest
-from builders import add_private
+from builders import add_private, snapshot
 from mri_builders import SIGMA, TRUTH, load, noise, save, without_network, write_mr
 from scipy.spatial.transform import Rotation
 
@@ -160,3 +160,25 @@ def test_noise_scan_removes_a_floor_that_a_masked_scan_does_not_show(lowdose, tm
     assert scan[head].mean() > 1.2 * truth[head].mean()
     for one in (load(tmp_path / "out.nii"), result):
         assert one[head].mean() == pytest.approx(truth[head].mean(), rel=0.03)
+
+
+def test_what_is_read_beside_an_input_is_never_written(lowdose, counts, tmp_path):
+    scan = "sub-01/anat/sub-01_T2w"
+    (tmp_path / scan).parent.mkdir(parents=True)
+    save(tmp_path / f"{scan}.nii", SCAN)
+    for name in ("dataset_description", "T2w", scan):
+        (tmp_path / f"{name}.json").write_text(json.dumps({name: 1}))
+    keras_lowdose.write(keras_lowdose.read(tmp_path / f"{scan}.nii"), tmp_path / "p.mhd")
+    before = snapshot(tmp_path)
+    command = ("denoise-mri", f"{scan}.nii", "--overwrite")
+    assert lowdose(*command, "o.nii", "--json", f"{scan}.json").refused("overlaps the input")
+    assert lowdose(*command, "p.nhdr", "--phase", "p.mhd").refused("overlaps the input")
+    assert lowdose(*command, f"{scan}.nii.gz").code == 0
+    assert before.items() <= snapshot(tmp_path).items()
+
+
+def test_figures_under_a_scans_name_are_no_sidecar(lowdose, counts, tmp_path):
+    save(tmp_path / "x.nii", SCAN)
+    for out in ("a", "b"):
+        assert lowdose("denoise-mri", "x.nii", f"{out}.nii", "--json", "x.json").code == 0
+    assert not (tmp_path / "b.json").exists()

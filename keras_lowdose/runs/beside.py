@@ -34,7 +34,7 @@ def files_beside(series: Series, out: Path, taken: Collection[Path]) -> dict[str
     for name, files in sidecars_of(series.path, out.name).items():
         home = out.with_name(stem + Path(name).suffix)
         is_own = name == home.name or home.suffix in (".bval", ".bvec")
-        if not (files and is_own) or real_path(home) in map(real_path, taken):
+        if not (files and is_own) or real_path(home) in map(real_path, [*taken, *files]):
             continue
         content = files[-1].read_bytes()
         if home.suffix == ".json" and len(files) > 1:  # what BIDS lets it inherit is gathered

@@ -18,7 +18,7 @@ from ..core.suffixes import check_folder_name
 from ..scans import bids
 from .derivative import complete_dataset
 from .fingerprints import Fingerprint, files_under, fingerprint
-from .manifest import Manifest, differences, open_manifest
+from .manifest import MANIFEST_FILE, Manifest, differences, open_manifest
 from .members import Item, name_of
 from .mirrored import MirroredScan, map_word_of
 from .records import Record
@@ -152,6 +152,8 @@ def _check_request(request: Request) -> None:
             "In a cohort each phase lies beside its magnitude, as NAME_phase or with BIDS' "
             "part-phase. Leave out `phase=`."
         )
+    if request.json_path and real_path(Path(request.json_path)) == real_path(out / MANIFEST_FILE):
+        raise InputError(f"{request.json_path} is the manifest. Give `json_path=` another name.")
     check_folder_name(out, "A cohort")
     check_apart(out, cohort_inputs(source, out))
     if out.exists() and not out.is_dir():

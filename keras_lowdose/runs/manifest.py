@@ -7,7 +7,7 @@ for each other. As it begins and ends, it locks the manifest and folds all journ
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ..core.errors import InputError, first_line
@@ -89,6 +89,8 @@ class Manifest:
             for name, record in self.records.items()
             if name in planned or self._has_results(record)
         }
+        kept = [record for name, record in self.records.items() if name not in planned]
+        inventory.make_room_for([PurePosixPath(n) for record in kept for n in record.written.files])
         if self._shard.count > 1:
             self._give_turns(inventory)
 

@@ -1,6 +1,6 @@
 """What a walk finds: names only, so that a cohort of any size is light."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Literal
 
@@ -40,3 +40,13 @@ class Inventory:
     items: list[Item] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)
     unreadable: dict[str, InputError] = field(default_factory=dict)
+
+    def make_room_for(self, results: list[PurePosixPath]) -> None:
+        """A DICOM folder's result shares its folder with any of `results` that lie in it."""
+        shared = {PurePosixPath(), *(folder for result in results for folder in result.parents)}
+
+        def sharing(member: Member) -> Member:
+            is_shared = member.kind == "dicom folder" and member.result in shared
+            return replace(member, kind="dicom among scans") if is_shared else member
+
+        self.items = [tuple(map(sharing, item)) for item in self.items]

@@ -69,6 +69,17 @@ def hand_over(records: dict[str, Record], items: list[Item]) -> None:
         if source != owner and source in records:
             _move(records, list(records[source].written.files), source, owner)
             del records[source]
+    _hand_over_places(records, items)
+
+
+def _hand_over_places(records: dict[str, Record], items: list[Item]) -> None:
+    """A scan whose result's name is now another's, as a zip's once it is unpacked, is done anew."""
+    owners = {str(member.result): name_of(item) for item in items for member in item}
+    for giver in records.keys() & owners.values():
+        for place in records[giver].written.files:
+            if owners.get(place, giver) != giver:
+                _move(records, [place], giver, owners[place])
+                records[giver] = records[giver].changed(status="unfinished")
 
 
 def _places(item: Item) -> list[tuple[str, str]]:

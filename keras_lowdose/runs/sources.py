@@ -16,7 +16,7 @@ from ..scans.formats.names import (
     volume_stem,
     volume_suffix,
 )
-from ..scans.sidecars import Sidecars, modality_of, sidecars_of
+from ..scans.sidecars import Sidecars, files_of, modality_of, sidecars_of
 from .dicom_folders import peek_at
 from .members import Kind, Member
 
@@ -54,7 +54,7 @@ class Source:
 
     @property
     def everything_read(self) -> list[Path]:
-        return [*self.files, *(file for files in self.sidecars.values() for file in files)]
+        return [*self.files, *files_of(self.sidecars)]
 
     def open(self, modality: str | None, variable: str | None = None) -> Found:
         """Raises `NothingToDoError` where it turns out to hold no scan of `modality`."""

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from ..core.errors import InputError
@@ -74,8 +73,7 @@ def take_inventory(source: Path, modality: str | None, label: str) -> Inventory:
         found.items += volume_items(volumes) + dicom_items(dicom, source)
     else:
         found.items += [(member,) for member in (*volumes, *dicom)]
-    shared = {folder for item in found.items for member in item for folder in member.result.parents}
-    found.items = [tuple(_sharing(member, shared) for member in item) for item in found.items]
+    found.make_room_for([member.result for item in found.items for member in item])
     found.items.sort(key=lambda item: item[0].source)
     return found
 
@@ -135,9 +133,3 @@ def _no_scans(
     taken = {member.source.name for member in members}
     names = [file.name for file in files if file.name not in taken]
     return [(str(folder / name), unread_format(name) or "not a scan") for name in names]
-
-
-def _sharing(member: Member, shared: set[PurePosixPath]) -> Member:
-    holds_others = member.result in shared or not member.result.name
-    is_shared = member.kind == "dicom folder" and holds_others
-    return replace(member, kind="dicom among scans") if is_shared else member

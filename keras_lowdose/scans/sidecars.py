@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import InputError, first_line
+from ..core.marks import is_marked
 from . import bids
 from .formats.names import volume_stem
 
@@ -22,7 +23,7 @@ def sidecars_of(source: Path, result_name: str) -> Sidecars:
     if name is None:
         own = volume_stem(source.name)
         beside = {stem + end: source.with_name(own + end) for end in _EXTENSIONS}
-        return {result: [file] for result, file in beside.items() if file.is_file()}
+        return {result: [file] for result, file in beside.items() if _is_sidecar(file)}
     found = {f"{stem}.json": bids.inherited(source, name, name.suffix, ".json")}
     tables = [(name.suffix, ".bval"), (name.suffix, ".bvec"), *_TABLES.get(name.suffix, [])]
     for suffix, extension in tables:
@@ -30,6 +31,15 @@ def sidecars_of(source: Path, result_name: str) -> Sidecars:
         if files and (table := bids.Name.parse(files[-1].name)):
             found[bids.table_name(table, bids.Name.parse(result_name) or name)] = files
     return found
+
+
+def files_of(sidecars: Sidecars) -> list[Path]:
+    return [file for files in sidecars.values() for file in files]
+
+
+def _is_sidecar(file: Path) -> bool:
+    """Our own figures may have been saved under a scan's name."""
+    return file.is_file() and not is_marked(file)
 
 
 def own_fields(sidecars: Sidecars) -> dict[str, Any]:
