@@ -98,11 +98,11 @@ def test_fine_tuning_learns_and_says_where_it_started(lowdose, tiny_model, trees
     assert card_of(Path("m"))["scores"]["validation"]["psnr_db_stage2"] > start + 0.1
 
 
-@pytest.mark.parametrize("patients", ["", "P0"])
+@pytest.mark.parametrize(("patients", "rate"), [("", 2.0), ("P0", 0.01)])
 def test_fine_tuning_that_harms_keeps_its_start_or_says_that_it_cannot_tell(
-    lowdose, tiny_model, trees, patients
+    lowdose, tiny_model, trees, patients, rate
 ):
-    recipe = write_toml(Path("r.toml"), **TINY | {"learning_rate": 2.0, "joint_steps": 5})
+    recipe = write_toml(Path("r.toml"), **TINY | {"learning_rate": rate, "joint_steps": 5})
     data = ["--low", trees[0] / patients, "--full", trees[1] / patients]
     done = lowdose("train", *data, "--init", tiny_model, "--recipe", recipe, "--out", "m")
     is_kept = np.array_equal(weights_of(Path("m")), weights_of(tiny_model))

@@ -148,7 +148,7 @@ def steps_taken(budget, phases, step_s, done=0.0, reserved_s=0.0):
 
 
 def test_minutes_are_shared_among_the_phases_by_their_cost():
-    phases = phases_of(load_recipe("ct1", steps=1000, joint_steps=4000), False)
+    phases = phases_of(load_recipe("ct1", steps=1000, joint_steps=4000), False, 512)
     budget = Budget(110, Clock())
     steps = [
         steps_taken(budget, phases[at:], len(phase.run) / 4, reserved_s=10)
@@ -159,7 +159,7 @@ def test_minutes_are_shared_among_the_phases_by_their_cost():
 
 
 def test_a_phase_ends_at_its_steps_and_never_before_the_fewest():
-    phases = phases_of(load_recipe("ct1", joint_steps=50), True)
+    phases = phases_of(load_recipe("ct1", joint_steps=50), True, 512)
     assert steps_taken(Budget(np.inf, Clock()), phases, 1) == 50
     assert steps_taken(Budget(3600, Clock()), phases, 1) == 50
     assert steps_taken(Budget(1, Clock()), phases, 1) == FEWEST_STEPS
@@ -168,5 +168,5 @@ def test_a_phase_ends_at_its_steps_and_never_before_the_fewest():
 def test_a_resumed_phase_spreads_its_rest_over_the_time_left():
     clock = Clock()
     clock.now = 36
-    phases = phases_of(load_recipe("ct1"), True)
+    phases = phases_of(load_recipe("ct1"), True, 512)
     assert steps_taken(Budget(100, clock), phases, 1, done=0.5) == 64
