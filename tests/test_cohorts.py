@@ -23,6 +23,7 @@ from pydicom.uid import MRImageStorage
 
 import keras_lowdose
 from keras_lowdose.core import staging
+from keras_lowdose.core.locks import locked
 from keras_lowdose.core.errors import InputError
 from keras_lowdose.scans.bids import source_name
 from keras_lowdose.scans.pairs import find_pairs
@@ -321,7 +322,7 @@ def test_file_browsers_litter_is_neither_read_nor_in_the_way(tmp_path):
 
 def test_killed_runs_partial_folder_goes_although_its_source_has(tmp_path):
     save_ct(tmp_path / "in/a.nii")
-    with staging.locked(tmp_path / "out/gone/ct.nii") as holder:
+    with locked(tmp_path / "out/gone/ct.nii") as holder:
         pass
     save_ct(holder / "ct.nii")
     copy_cohort(tmp_path)

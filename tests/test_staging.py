@@ -12,7 +12,8 @@ import pytest
 from builders import add_litter, snapshot
 
 from keras_lowdose.core.errors import InputError
-from keras_lowdose.core.staging import claim, locked
+from keras_lowdose.core.locks import locked
+from keras_lowdose.core.staging import claim
 
 VOXELS = np.arange(24, dtype=np.int16).reshape(2, 3, 4)
 

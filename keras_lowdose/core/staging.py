@@ -16,12 +16,10 @@ from pathlib import Path
 from .digests import note_digests
 from .earlier import Listing, check_free, check_ours, contents, listing, not_ours
 from .errors import InputError
-from .locks import EARLIER, LOCK_FILES, PARTIAL_SUFFIX, locked, real_path
-from .marks import STAMP, is_marked
+from .locks import EARLIER, LOCK_FILES, locked, real_path
+from .marks import is_marked
 from .overlap import check_apart
 from .types import StrPath
-
-__all__ = ["PARTIAL_SUFFIX", "STAMP", "Outputs", "check_apart", "claim", "locked", "replacing"]
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
+from ..core.marks import STAMP
 from ..core.results import Result
-from ..core.staging import STAMP, claim
+from ..core.staging import claim
 from ..core.types import StrPath
 from ..models.folder import model_path
 from .methods import Model

@@ -11,7 +11,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from .. import __version__
-from ..core.staging import STAMP
+from ..core.marks import STAMP
 
 FREQUENCY_LABEL = "Spatial frequency (cycles/mm)"
 POWER_LABEL = "Noise power (HU² mm²)"

@@ -8,8 +8,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from .. import __version__
 from ..core.errors import InputError, first_line
+from ..core.marks import STAMP
 from ..core.results import Result
-from ..core.staging import STAMP
 from .recipe import Recipe, parse_recipe
 
 FORMAT_VERSION = 1

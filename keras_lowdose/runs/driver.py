@@ -7,7 +7,8 @@ in who chooses the result's name, and in whether a manifest records it.
 from dataclasses import replace
 from pathlib import Path
 
-from ..core.staging import STAMP, claim
+from ..core.marks import STAMP
+from ..core.staging import claim
 from ..scans.formats.dicom.directory import is_dicomdir, listed_files
 from ..scans.formats.names import companions, is_volume_name, main_file
 from ..scans.sidecars import files_of, sidecars_of

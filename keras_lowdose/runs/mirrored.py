@@ -6,7 +6,8 @@ from pathlib import Path, PurePosixPath
 
 from ..core.errors import InputError, NothingToDoError
 from ..core.locks import real_path
-from ..core.staging import check_apart, claim
+from ..core.overlap import check_apart
+from ..core.staging import claim
 from ..scans import masks
 from ..scans.discover import in_hu
 from ..scans.formats.names import ISMRMRD_SUFFIXES, volume_stem

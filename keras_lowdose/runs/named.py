@@ -9,7 +9,7 @@ from ..core.errors import InputError
 from ..core.locks import real_path
 from ..core.marks import is_marked
 from ..core.staging import Outputs
-from ..scans.discover import Found, find_series, in_hu, only_series
+from ..scans.discover import Found, as_volumes, find_series, in_hu, only_series
 from ..scans.formats.dicom.series import DicomSeries
 from ..scans.formats.names import (
     ISMRMRD_SUFFIXES,
@@ -19,7 +19,7 @@ from ..scans.formats.names import (
     is_volume_name,
     with_word,
 )
-from ..scans.io import claim_scans, fit_to_output
+from ..scans.io import claim_scans
 from ..scans.labels import PARTS
 from ..scans.series import Series
 from .beside import Content, files_beside
@@ -49,9 +49,10 @@ class NamedRun:
             progress=request.progress,
         )
         self._work = task.work(job)
-        self._claim_scans()
+        several = [series for parts in self._work.to_write.values() for series in parts]
+        self._claim_scans(several)
         if request.noise_map:
-            self._claim_noise_maps(Path(request.noise_map))
+            self._claim_noise_maps(Path(request.noise_map), several)
         if is_volume_name(self._out.name):
             self._remove_earlier_parts()
 
@@ -67,7 +68,7 @@ class NamedRun:
         found = find_series(root, modality, variable=variable, progress=progress)
         if modality == "CT":
             found = in_hu(found, self._request.assume_hu)
-        return fit_to_output(found, self._out)
+        return as_volumes(found) if is_volume_name(self._out.name) else found  # DICOM takes strays
 
     def _without(self, found: Found, phases: Found) -> list[Series]:
         """The phase may lie inside IN."""
@@ -78,10 +79,9 @@ class NamedRun:
             raise InputError(f"{phase} holds all of {source}. Give only the phase as `phase=`.")
         return others
 
-    def _claim_scans(self) -> None:
+    def _claim_scans(self, several: list[Series]) -> None:
         """A volume file holds the leading part, and has each other part beside it as NAME_part."""
         work, out = self._work, self._out
-        several = [series for parts in work.to_write.values() for series in parts]
         check_writable(work, out, several, self._task.modality)
         if not is_volume_name(out.name):
             self._drafts.scans[self._claim(out, several)] = several
@@ -90,7 +90,7 @@ class NamedRun:
         if self._task.modality == "MR":
             why += ". If they are repeats, pass `average=True`"
         for place, (part, own) in enumerate(work.by_part.items()):
-            only_series(Found(own, []), own[0].root, why)
+            only_series(own, why)
             home = with_word(out, part) if place else out
             beside = self._files_beside(own[0], home)
             draft = self._claim(home, own, beside)
@@ -105,11 +105,10 @@ class NamedRun:
         report = self._request.json_path
         return files_beside(series, home, [Path(report)] if report else [])
 
-    def _claim_noise_maps(self, path: Path) -> None:
+    def _claim_noise_maps(self, path: Path, several: list[Series]) -> None:
         """Where there are several scans, each map has its series' place and number in its name."""
         if not can_hold_a_map(path.name):
             raise InputError(f"{path} must end in .nii.gz, .nii, .nrrd or .mha.")
-        several = [series for parts in self._work.to_write.values() for series in parts]
         for series in self._work.with_noise_map:
             number = series.number if isinstance(series, DicomSeries) else 0
             own = with_word(path, f"{several.index(series) + 1:03d}_series{number}")
@@ -118,7 +117,7 @@ class NamedRun:
 
     def _claim(self, home: Path, several: list[Series], beside: Iterable[str] = ()) -> Path:
         """A file whose name we chose is replaced only if it bears our mark, or has no header."""
-        draft = claim_scans(self._outputs, Found(several, []), home, beside)
+        draft = claim_scans(self._outputs, several, home, beside)
         is_named = any(path and home == Path(path) for path in (self._out, self._request.noise_map))
         if home.exists() and not (is_named or is_array_name(home.name) or _is_marked(home)):
             raise not_ours(home)

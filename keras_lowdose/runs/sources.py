@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.earlier import is_litter
 from ..core.errors import InputError, NothingToDoError
 from ..scans.discover import Found, series_among
 from ..scans.files import list_files, on_disk
-from ..scans.formats.identify import open_volume
+from ..scans.formats.identify import reader_of
 from ..scans.formats.names import (
     companions,
     is_array_name,
@@ -17,6 +16,7 @@ from ..scans.formats.names import (
     volume_suffix,
 )
 from ..scans.sidecars import Sidecars, files_of, modality_of, sidecars_of
+from ..scans.trees import is_hidden
 from .dicom_folders import peek_at
 from .members import Kind, Member
 
@@ -45,7 +45,7 @@ class Source:
         if is_array_name(path.name):  # it may hold no scan, which only `open` is to find
             files = [path, *filter(Path.exists, companions(path))]
         else:
-            files = open_volume(path, root, member.source).files
+            files = reader_of(path)(path, root, member.source).files
         return cls(member, root, files, sidecars_of(path, member.result.name))
 
     @property
@@ -74,10 +74,6 @@ class Source:
 def some_reasons(skipped: list[tuple[str, str]]) -> str:
     reasons = dict.fromkeys(reason for _, reason in skipped)
     return "; ".join(list(reasons)[:3])
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or is_litter(name)
 
 
 def files_in(folder: Path) -> list[Path]:

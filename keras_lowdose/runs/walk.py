@@ -7,13 +7,13 @@ from pathlib import Path, PurePosixPath
 from ..core.errors import InputError
 from ..core.locks import PARTIAL_SUFFIX, real_path
 from ..core.suffixes import names_a_file
-from ..scans import bids, masks
-from ..scans.discover import ARRAY_REASON
-from ..scans.formats.names import is_array_name, main_file, unread_format
+from ..scans import bids
+from ..scans.formats.names import main_file, unread_format
+from ..scans.trees import is_hidden, reason_to_skip
 from .dicom_folders import Tags, dicom_in, join_pieces, peek_at
 from .members import Inventory, Member
 from .partners import dicom_items, volume_items
-from .sources import files_in, is_hidden, kind_of, other_files
+from .sources import files_in, kind_of, other_files
 
 
 def is_cohort(source: Path, out: Path, modality: str) -> bool:
@@ -48,13 +48,13 @@ def take_inventory(source: Path, modality: str | None, label: str) -> Inventory:
         place = Path(error.filename).relative_to(source).as_posix()
         found.unreadable[place] = InputError(f"{error.filename} cannot be read ({error.strerror}).")
 
-    folders = _folders(source, unreadable) if source.is_dir() else [_lone(source)]
-    for folder, files in folders:
+    alone = PurePosixPath(), [main_file(source)]
+    for folder, files in _folders(source, unreadable) if source.is_dir() else [alone]:
         for file in filter(kind_of, files):
             place = folder / file.name
             if kind_of(file) == "zip":
                 found.items.append((_zip_member(file, place),))
-            elif reason := _reason_to_skip(file, modality):
+            elif reason := reason_to_skip(file, modality):
                 found.skipped.append((str(place), reason))
             else:
                 name = bids.name_of(file)
@@ -76,10 +76,6 @@ def take_inventory(source: Path, modality: str | None, label: str) -> Inventory:
     found.make_room_for([member.result for item in found.items for member in item])
     found.items.sort(key=lambda item: item[0].source)
     return found
-
-
-def _lone(file: Path) -> tuple[PurePosixPath, list[Path]]:
-    return PurePosixPath(), [main_file(file)]
 
 
 def _folders(
@@ -113,15 +109,6 @@ def _zip_member(file: Path, place: PurePosixPath) -> Member:
     """Its result is a folder, and it often lies beside its unpacked self."""
     is_taken = not file.stem.strip(".") or file.with_suffix("").exists()
     return Member("zip", place, place.with_name(f"{file.stem}_zip" if is_taken else file.stem))
-
-
-def _reason_to_skip(file: Path, modality: str | None) -> str | None:
-    if masks.is_label_name(file):
-        return masks.REASON
-    if modality == "CT" and is_array_name(file.name):
-        return ARRAY_REASON
-    name = bids.name_of(file)
-    return bids.reason_to_skip(name, modality) if name else None
 
 
 def _no_scans(

@@ -14,7 +14,7 @@ from .formats.dicom.directory import is_dicomdir, listed_files
 from .formats.dicom.header import Instance, Undecodable
 from .formats.dicom.series import DicomSeries, group_series, without_copies
 from .formats.dicom.volume import without_strays
-from .formats.identify import format_name, identify, open_volume
+from .formats.identify import format_name, identify, reader_of
 from .formats.names import is_array_name
 from .hounsfield import NotHounsfieldError, check_series_hounsfield
 from .series import Series
@@ -106,7 +106,7 @@ def series_among(
     volumes = []
     for path, file in headers.items():
         try:
-            volume = open_volume(path, root, file.relative, variable)
+            volume = reader_of(path)(path, root, file.relative, variable)
         except NothingToDoError as nothing:
             if file.path == root:
                 raise
@@ -168,11 +168,11 @@ def as_volumes(found: Found, *, tell: bool = False) -> Found:
     return Found(kept, skipped)
 
 
-def only_series(found: Found, root: Path, why: str) -> Series:
-    if len(found.series) > 1:
-        names = "; ".join(series.name for series in found.series[:4])
-        raise InputError(f"{root} holds {len(found.series)} scans ({names}), but {why}.")
-    return found.series[0]
+def only_series(several: list[Series], why: str) -> Series:
+    if len(several) > 1:
+        names = "; ".join(series.name for series in several[:4])
+        raise InputError(f"{several[0].root} holds {len(several)} scans ({names}), but {why}.")
+    return several[0]
 
 
 def _other_modality(modality: str) -> str:

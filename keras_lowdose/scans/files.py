@@ -10,7 +10,7 @@ from typing import Any
 
 from ..core import limits
 from ..core.errors import InputError, first_line
-from ..core.staging import PARTIAL_SUFFIX
+from ..core.locks import PARTIAL_SUFFIX
 from .formats.names import is_array_name
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from .formats.nibabel_image import NibabelSeries, is_nibabel_image
 from .hounsfield import check_hounsfield
 from .io import read
 from .series import Derivation, Scan, Series, Slice
-
-ScanOrArray = TypeVar("ScanOrArray", Scan, Array)
 
 _THINNEST_SLICE_PX = 16
 

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from ..core.errors import InputError
-from ..core.staging import STAMP, Outputs, check_apart, claim
+from ..core.marks import STAMP
+from ..core.overlap import check_apart
+from ..core.staging import Outputs, claim
 from ..core.suffixes import check_folder_name
 from ..core.types import Array, StrPath
 from .discover import Found, as_volumes, find_series, only_series
@@ -39,8 +41,7 @@ def read(path: StrPath, *, part: str | None = None, variable: str | None = None)
         if not held:
             raise InputError(f"{root} holds no {part} images. Leave out `part=`.")
         found = Found([one.only(part) for one in held], [])
-    found = as_volumes(found, tell=True)
-    series = only_series(found, root, "`read` returns one. Name its folder")
+    series = only_series(as_volumes(found, tell=True).series, "`read` returns one. Name its folder")
     if isinstance(series, DicomSeries):
         check_one_grid(series)
     return Scan.load(series)
@@ -76,23 +77,20 @@ def write(
         source.modality = "CT"
     derivation = scan.derivation or Derivation("processed", "Written by keras-lowdose.")
     with claim(inputs=[source.root], overwrite=overwrite) as outputs:
-        draft = claim_scans(outputs, Found([source], []), out)
+        draft = claim_scans(outputs, [source], out)
         write_series((piece.values for piece in scan.slices()), source, draft, derivation)
 
 
-def fit_to_output(found: Found, out: Path) -> Found:
-    """What `out` can hold of `found`: DICOM takes every slice, a volume file no stray ones."""
-    return as_volumes(found) if is_volume_name(out.name) else found
-
-
-def claim_scans(outputs: Outputs, found: Found, out: Path, beside: Iterable[str] = ()) -> Path:
+def claim_scans(
+    outputs: Outputs, several: list[Series], out: Path, beside: Iterable[str] = ()
+) -> Path:
     """The draft of `out`. Whatever could not be written is refused now, before the work."""
-    _check_format(found, out)
+    _check_format(several, out)
     if _is_file_name(out):
         draft = outputs.file(out, beside=[*beside, *(path.name for path in companions(out))])
     else:
         draft = outputs.folder(out)
-    for series in found.series:
+    for series in several:
         if series.is_denoised:
             log.info("%s has been denoised before.", series.name)
         if not (series.has_spacing or is_array_name(out.name)):
@@ -150,13 +148,13 @@ def _is_file_name(out: Path) -> bool:
     return is_volume_name(out.name) or out.suffix.lower() == ".dcm"
 
 
-def _check_format(found: Found, out: Path) -> None:
-    volume_files = [series for series in found.series if isinstance(series, VolumeFile)]
+def _check_format(several: list[Series], out: Path) -> None:
+    volume_files = [series for series in several if isinstance(series, VolumeFile)]
     for path in (out, *companions(out)):
         check_apart(path, [file for series in volume_files for file in series.files[1:]])
     if _is_file_name(out):
         why = f"{out.name} holds one. Name one of them, or make OUT a folder"
-        _check_file(only_series(found, found.series[0].root, why), out)
+        _check_file(only_series(several, why), out)
     else:
         check_folder_name(out, "DICOM output", "end it in .nii.gz, .nrrd or .mha")
     if not is_volume_name(out.name):

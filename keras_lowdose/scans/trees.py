@@ -1,13 +1,14 @@
-"""A cohort's tree read all at once, to be paired with another."""
+"""Which files of a cohort's tree are scans, and such a tree read all at once to be paired."""
 
 from pathlib import Path
 
+from ..core.earlier import is_litter
 from ..core.errors import InputError
 from ..core.progress import Progress, silent
 from . import bids, masks
-from .discover import Found, find_ct, in_hu, series_among
+from .discover import ARRAY_REASON, Found, find_ct, in_hu, series_among
 from .files import File, list_files
-from .formats.names import is_volume_name
+from .formats.names import is_array_name, is_volume_name
 from .sidecars import modality_of, sidecars_of
 
 
@@ -29,13 +30,25 @@ def find_ct_tree(root: Path, *, assume_hu: bool = False, progress: Progress = si
     return in_hu(Found(scans, found.skipped), assume_hu)
 
 
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or is_litter(name)
+
+
+def reason_to_skip(volume: Path, modality: str | None) -> str | None:
+    """Why a volume file in a tree is no scan of `modality`, where its name tells."""
+    if masks.is_label_name(volume):
+        return masks.REASON
+    if modality == "CT" and is_array_name(volume.name):
+        return ARRAY_REASON
+    name = bids.name_of(volume)
+    return bids.reason_to_skip(name, modality) if name else None
+
+
 def _may_be_ct(file: File, root: Path) -> bool:
-    is_hidden = any(part.startswith(".") for part in file.relative.parts)
-    if is_hidden or bids.is_set_apart(root, file.relative.parent):
+    if any(map(is_hidden, file.relative.parts)) or bids.is_set_apart(root, file.relative.parent):
         return False
     if not is_volume_name(file.relative.name):
         return True
     path = root / file.relative
-    name = bids.name_of(path)
     is_other = modality_of(sidecars_of(path, path.name)) not in ("", "CT")
-    return not (is_other or masks.is_label_name(path) or (name and bids.reason_to_skip(name, "CT")))
+    return not (is_other or reason_to_skip(path, "CT"))

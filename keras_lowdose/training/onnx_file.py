@@ -12,7 +12,7 @@ import onnx.utils
 from .. import __version__
 from ..cascade.model import stages_of
 from ..core.backend import keras, muted_stderr, tf
-from ..core.staging import STAMP
+from ..core.marks import STAMP
 from ..inference.runtime import onnxruntime, open_session
 from ..models.card import Card
 from ..models.folder import INPUT_NAME, OUTPUT_NAME, last_stage_file

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import InputError, first_line
-from ..core.staging import STAMP, replacing
+from ..core.marks import STAMP
+from ..core.staging import replacing
 from ..models.recipe import Recipe, load_recipe, parse_recipe
 from .checkpoint import State, load_state
 from .muon import is_hidden_kernel

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..core.errors import InputError
-from ..core.locks import real_path
-from ..core.staging import PARTIAL_SUFFIX, check_apart, locked
+from ..core.locks import PARTIAL_SUFFIX, locked, real_path
+from ..core.overlap import check_apart
 from .checkpoint import CHECKPOINT_FILE
 from .record import RECORD_FILE
 from .store import CHECKSUM_FILE

@@ -7,8 +7,8 @@ from typing import Any
 import jinja2
 
 from .. import __version__
+from ..core.marks import STAMP
 from ..core.progress import Progress, tracked
-from ..core.staging import STAMP
 from ..core.threads import map_ahead, usable_cores
 from ..core.types import Array, Image
 from ..scans.windows import CT_WINDOWS_HU

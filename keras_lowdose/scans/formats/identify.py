@@ -1,6 +1,6 @@
 """What one file is: by its content where it is DICOM, and by its name otherwise."""
 
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from ...core.earlier import is_litter
 from ...core.errors import first_line
@@ -63,25 +63,23 @@ def format_name(name: str) -> str:
     return "NIfTI" if suffix in NIFTI_SUFFIXES else "MetaImage" if "mh" in suffix else "NRRD"
 
 
-def open_volume(
-    header: Path, root: Path, relative: PurePosixPath, variable: str | None = None
-) -> VolumeFile:
-    """`variable` names the image in a file that can hold several."""
+def reader_of(header: Path) -> type[VolumeFile]:
+    """A format's libraries load only once it is met."""
     suffix = volume_suffix(header.name)
     if suffix in ISMRMRD_SUFFIXES:
         from .ismrmrd.series import IsmrmrdSeries
 
-        return IsmrmrdSeries(header, root, relative, variable)
+        return IsmrmrdSeries
     if suffix in (".mat", ".npz"):
         from .variables.series import VariableFile
 
-        return VariableFile(header, root, relative, variable)
+        return VariableFile
     if is_array_name(header.name):
-        return (BartFile if suffix == ".cfl" else ArrayFile)(header, root, relative)
+        return BartFile if suffix == ".cfl" else ArrayFile
     if suffix in NIFTI_SUFFIXES:
         from .nifti.series import NiftiSeries
 
-        return NiftiSeries(header, root, relative)
+        return NiftiSeries
     from .itk import ItkSeries
 
-    return ItkSeries(header, root, relative)
+    return ItkSeries

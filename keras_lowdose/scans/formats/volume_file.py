@@ -38,8 +38,11 @@ class VolumeFile(Series):
     own_suffixes: tuple[str, ...] = ()
     """Of a format that is written only as a changed copy of its source, by `write_own`."""
 
-    def __init__(self, path: Path, root: Path, relative: PurePosixPath) -> None:
-        self.name, self.root, self.path = str(path), root, path
+    def __init__(
+        self, path: Path, root: Path, relative: PurePosixPath, variable: str | None = None
+    ) -> None:
+        """`variable` names the image in a file that can hold several."""
+        self.name, self.root, self.path, self._asked = str(path), root, path, variable
         self.relative = relative.with_name(volume_stem(relative.name))
         self._stored: Array | None = None
         self._read_header()

@@ -3,7 +3,7 @@
 from pydicom import uid
 from pydicom.dataset import Dataset, FileMetaDataset
 
-from ....core.staging import STAMP
+from ....core.marks import STAMP
 from .enhanced import derive_frames, keep_frames
 from .pixels import padding_range
 from .provenance import NewSeries, sign

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
@@ -29,12 +29,6 @@ class IsmrmrdSeries(VolumeFile):
     own_suffixes = ISMRMRD_SUFFIXES
     modality = "MR"
     across = 2
-
-    def __init__(
-        self, path: Path, root: Path, relative: PurePosixPath, variable: str | None
-    ) -> None:
-        self._asked = variable
-        super().__init__(path, root, relative)
 
     @property
     def labels(self) -> list[Label]:

@@ -1,7 +1,6 @@
 """NIfTI, as one file or a .hdr/.img pair, and the Analyze pairs that it grew from."""
 
 import math
-import zlib
 from pathlib import Path
 from typing import Any, cast
 
@@ -57,16 +56,13 @@ class NiftiSeries(VolumeFile):
         """Read in chunks, to need no second copy, and to the end, so that gzip checks its CRC."""
         stored = np.empty(math.prod(self.stored_shape), self.dtype)
         buffer, chunk = memoryview(stored.view(np.uint8).data), 2**22
-        try:
-            with ImageOpener(str(self.files[-1])) as stream:
-                stream.seek(self._offset)
-                starts = range(0, len(buffer), chunk)
-                filled = sum(stream.readinto(buffer[at : at + chunk]) or 0 for at in starts)
-                if filled < len(buffer):
-                    raise EOFError("it ends before its last voxel")
-                stream.read(chunk)
-        except (OSError, EOFError, zlib.error) as error:
-            raise self.cut_short(first_line(error)) from error
+        with self.reading(), ImageOpener(str(self.files[-1])) as stream:
+            stream.seek(self._offset)
+            starts = range(0, len(buffer), chunk)
+            filled = sum(stream.readinto(buffer[at : at + chunk]) or 0 for at in starts)
+            if filled < len(buffer):
+                raise EOFError("it ends before its last voxel")
+            stream.read(chunk)
         return stored
 
 

@@ -3,7 +3,7 @@
 import re
 import zipfile
 import zlib
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
@@ -21,12 +21,6 @@ _VOXEL_SIZE = re.compile(r"(voxel_?size|spacing)(_mm)?", re.IGNORECASE)
 
 
 class VariableFile(ArrayFile):
-    def __init__(
-        self, path: Path, root: Path, relative: PurePosixPath, variable: str | None
-    ) -> None:
-        self._asked, self.own_suffixes = variable, (path.suffix.lower(),)
-        super().__init__(path, root, relative)
-
     def whole(self) -> Array:
         with self.reading():
             return self._store.read(self.variable).reshape(self.layout.shape)
@@ -41,9 +35,9 @@ class VariableFile(ArrayFile):
             raise self.cut_short(first_line(error)) from error
 
     def _read_header(self) -> None:
-        self.files = [self.path]
+        self.files, self.own_suffixes = [self.path], (self.path.suffix.lower(),)
         with self.reading():
-            is_npz = self.path.suffix.lower() == ".npz"
+            is_npz = ".npz" in self.own_suffixes
             self._store = store = NpzStore(self.path) if is_npz else open_matlab(self.path)
             self.variable = self._choose()
             image = store.variables[self.variable]
