@@ -42,10 +42,14 @@ def as_sets(patients):
         ("liver_001_0000 | liver_002_0000", True),
         ("sub-ab/ses-001/ct sub-ab/ses-002/ct | sub-cd/ses-001/ct", True),
         ("series301:Ann x:Ann | series301b:Bob", True),
+        ("p1/20240101 p1/20240601 | p2/20240101", True),
+        ("ann/2023-05-01 ann/2024-06-01 | bob/2024-07-01", False),
+        ("ann_20230501 ann_20240601 | bob_20240701", False),
+        ("ann/series301 ann/SE000302 | bob/series401", False),
         ("dicom/x:L096 nifti/L096 | dicom/y:L067", True),
         ("smith/ct | jones/ct", False),
         ("smith/recon1 smith/recon2 jones/recon1", False),
-        ("L096/series301 L096/series302 L067/series301", False),
+        ("L096/series301 L096/series302 | L067/series301", True),
     ],
 )
 def test_no_patient_is_split_and_doubt_is_told(groups, is_clear):

@@ -24,6 +24,11 @@ _WORD = re.compile(r"(?:[^\W\d_]+[\s_-](?=\d+(?:[\s_-]|$)))?[^\s_-]+")
 """A bare number stays with the word before it, as in case_01."""
 _CODE = re.compile(r"(p|pt|pat|patient|case|subj|subject|id)\d+|[a-z]+\d{3,}|[\d.]*\d{3,}$")
 """Kernels, strengths and sessions are numbered with a digit or two, and patients with more."""
+_OCCASION = re.compile(
+    r"(?<!\d)(19|20)\d\d[._-]?[01]\d[._-]?[0-3]\d(?!\d)|(?<![a-z])(series|se|ses|run)[\s_-]?\d+",
+    re.I,
+)
+"""A date or a series' number is as long as a code, but one patient has several."""
 _MEASURE = re.compile(r"[\d.]+[a-z%]+")
 
 
@@ -121,8 +126,14 @@ def _path_signs(pairs: Sequence[Pair]) -> dict[Pair, set[str]]:
 
 
 def _words(names: Iterable[str]) -> set[str]:
-    words = {re.sub(r"[\s_-]", "", word).lower() for name in names for word in words_of(name)}
+    """An occasion is a word of its own, marked so that it is no code."""
+    names = [_OCCASION.sub(lambda found: f" #{_joined(found[0])} ", name) for name in names]
+    words = {_joined(word) for name in names for word in words_of(name)}
     return {word for word in words if not _MEASURE.fullmatch(word)}
+
+
+def _joined(word: str) -> str:
+    return re.sub(r"[\s_-]", "", word).lower()
 
 
 def _codes(words: set[str]) -> set[str]:
