@@ -461,3 +461,15 @@ def test_write_refuses_what_it_would_lose_or_cannot_place(tmp_path):
         keras_lowdose.write(1j * scan.values, tmp_path / "out.npy", like=scan)
     with pytest.raises(InputError, match="its own library"):
         keras_lowdose.write(image, tmp_path / "out.nii", like=image)
+
+
+def test_array_with_a_parts_name_is_replaced_only_along_with_its_result(tmp_path, monkeypatch):
+    without_network(monkeypatch)
+    monkeypatch.chdir(tmp_path)
+    image = TRUTH + scanner_noise()
+    for name, values in {"m": abs(image), "p": np.angle(image), "mine_phase": [1]}.items():
+        np.save(name, values)
+    for _ in range(2):
+        keras_lowdose.denoise_mri_files("m.npy", "out.npy", phase="p.npy", overwrite=True)
+    with pytest.raises(InputError, match=r"mine_phase\.npy is not an earlier result"):
+        keras_lowdose.denoise_mri_files("m.npy", "mine.npy", phase="p.npy", overwrite=True)

@@ -116,10 +116,14 @@ class NamedRun:
             self._drafts.noise_maps[self._claim(home, [series])] = series
 
     def _claim(self, home: Path, several: list[Series], beside: Iterable[str] = ()) -> Path:
-        """A file whose name we chose is replaced only if it bears our mark, or has no header."""
+        """A file whose name we chose is replaced only if it bears our mark.
+
+        An array has no header for one, so it counts as ours only where OUT is replaced too.
+        """
         draft = claim_scans(self._outputs, several, home, beside)
         is_named = any(path and home == Path(path) for path in (self._out, self._request.noise_map))
-        if home.exists() and not (is_named or is_array_name(home.name) or _is_marked(home)):
+        goes_with_out = is_array_name(home.name) and self._out.exists()
+        if home.exists() and not (is_named or goes_with_out or _is_marked(home)):
             raise not_ours(home)
         self._homes[draft] = home
         return draft
