@@ -111,7 +111,7 @@ def test_presets_never_change():
 
 
 @pytest.mark.parametrize("changed", ["", "card.json", "history.csv", "history.png", "notes.txt"])
-def test_model_folder_of_the_first_release_is_replaced_only_while_unchanged(tmp_path, changed):
+def test_sealed_model_folder_is_replaced_only_while_unchanged(tmp_path, changed):
     model = shutil.copytree(V1.with_name("v1-ct2") / "model", tmp_path / "model")
     if changed:
         path = model / changed

@@ -1,4 +1,4 @@
-"""The proof in the folders of the first release, which have no list of their files.
+"""The proof in the folders of the second release (5714bcc), which have no list of their files.
 
 It put a digest of the rest of a file into the file itself, and into `model.onnx` those of the files
 beside it that had no room for one. Nothing writes these any more.
