@@ -23,8 +23,8 @@ from pydicom.uid import MRImageStorage
 
 import keras_lowdose
 from keras_lowdose.core import staging
-from keras_lowdose.core.locks import locked
 from keras_lowdose.core.errors import InputError
+from keras_lowdose.core.locks import locked
 from keras_lowdose.scans.bids import source_name
 from keras_lowdose.scans.pairs import find_pairs
 
