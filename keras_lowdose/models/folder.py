@@ -24,7 +24,7 @@ def digest_of_graph(graph: bytes) -> str:
 
 
 def last_stage_file(graph: bytes) -> str:
-    """A copy of `ONNX_FILE` without the earlier stages' outputs, which cost a tenth of a run.
+    """A copy of `ONNX_FILE` without the earlier stages' outputs, which every run would compute.
 
     It is named after the graph that it was cut from, so it never stands in for another.
     """
