@@ -36,6 +36,14 @@ def test_complex_scan_is_denoised_alike_at_any_scale_and_every_time():
     )
 
 
+def test_no_voxel_of_a_sharp_textured_scan_is_erased():
+    """Its edges are stronger than nearly all that the network learns from."""
+    clean = (CLEAN * (1 + 0.15 * white(7).real))[:, ::2, ::2]
+    noisy = clean + 0.01 * white(1, clean.shape).real
+    result = denoise_volumes(noisy[None], Settings(sigma=0.01), "scan").after[0]
+    assert np.abs(result - noisy).max() < 0.06
+
+
 def test_masked_slice_keeps_its_zeros_and_its_one_nan():
     noisy = (CLEAN * PHASE + noise()) * BODY
     noisy[0, 48, 48] = np.nan

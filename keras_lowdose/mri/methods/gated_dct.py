@@ -19,6 +19,8 @@ Gradients = list[Array]
 
 _HIDDEN = 24
 _TRUST_RATE = 0.3
+_MOST_CORRECTION = 6.0
+"""Of a gain's logit. Unbounded, it can erase a sharp edge that is stronger than any in training."""
 
 
 class GatedDct:
@@ -73,6 +75,7 @@ class GatedDct:
         by_tile += np.tile(of_usual * usual + bias, shape[-2])[:, None]
         hidden = np.maximum(to_hidden @ evidence, 0)
         gains = correction @ hidden
+        np.maximum(gains, -_MOST_CORRECTION, out=gains)
         gains += evidence
         _sigmoid_in_place(gains)
         # A patch that keeps few coefficients keeps little noise, and so counts for more.
