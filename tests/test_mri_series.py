@@ -44,6 +44,24 @@ def test_activation_and_a_lesion_in_one_volume_survive():
         assert 1 + np.vdot(change, result - truth) / np.vdot(change, change) > 0.8
 
 
+def test_faint_activation_mostly_survives_and_a_faint_lesion_in_part():
+    activation, lesion = np.zeros((2, 24, *TISSUE.shape))
+    activation[:, :3, 20:25, 12:17] = (
+        SIGMA * (np.arange(24) // 4 % 2 - 0.5)[:, None, None, None] / 2
+    )
+    lesion[5, 1, 30:33, 28:31] = SIGMA
+    truth = np.stack([TISSUE] * 24)
+    kept = denoised(truth + activation + lesion)[1] - denoised(truth)[1]
+    assert np.vdot(activation, kept) / np.vdot(activation, activation) > 0.6
+    assert np.vdot(lesion, kept) / np.vdot(lesion, lesion) > 0.15
+
+
+def test_volumes_that_lie_far_apart_gain_as_much_as_separately():
+    truth = np.stack([np.roll(TISSUE, 4 * step, 1) for step in range(3)])
+    joined, separately = (denoised(truth, separately=flag)[2] for flag in (False, True))
+    assert np.all(joined >= separately - 0.01)
+
+
 @pytest.mark.parametrize("pixels", [0.5, 4])
 def test_volume_that_moved_gets_no_ghost_of_the_others(pixels):
     truth = np.stack([ndimage.shift(TISSUE, (0, pixels, 0), order=1), *[TISSUE] * 7])

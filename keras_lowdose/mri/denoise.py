@@ -157,11 +157,17 @@ def denoise_volumes(
     )
 
     def finished(denoised: Array) -> Array:
-        return np.where(changed, (scaled + settings.blend * (denoised - scaled)) * unit, volumes)
+        """Overwrites `denoised`, since a whole series is large."""
+        for new, old in zip(denoised, scaled, strict=True):
+            new[:] = (old + settings.blend * (new - old)) * unit
+        return np.where(changed, denoised, volumes)
 
-    kept = finished(with_floor)
-    after = kept if noise.coils is None else finished(noise.without_floor(with_floor))
-    return Result(volumes, after, found, noise.sigma * unit * changed, kept, noise.over_measured)
+    after = None if noise.coils is None else finished(noise.without_floor(with_floor))
+    with_floor = finished(with_floor)
+    after = with_floor if after is None else after
+    sigma = noise.sigma * changed
+    sigma *= unit
+    return Result(volumes, after, found, sigma, with_floor, noise.over_measured)
 
 
 def _at_given_sigma(noise: Noise | None, noisy: Array, given: float | None, name: str) -> Noise:

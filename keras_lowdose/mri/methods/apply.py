@@ -56,7 +56,9 @@ def expected_values(
         flat = (x.reshape(-1, *x.shape[2:]) for x in (images, valid))
         return np.reshape(module.denoise(*flat, correlation, seed, progress), images.shape)
 
-    if joined:
+    if joined and filled.all():
+        denoised = denoise_joined(parts, where, correlation, denoise)
+    elif joined:
         denoised = np.zeros_like(parts)
         denoised[filled] = denoise_joined(parts[filled], where[filled], correlation, denoise)
     else:
@@ -64,7 +66,9 @@ def expected_values(
     if method == DEFAULT_METHOD:
         for before, after, inside in zip(parts, denoised, where, strict=True):
             after += _broad_part((before - after) * inside, inside)
-    return join(denoised, stride, volumes.shape) * unit
+    result = join(denoised, stride, volumes.shape)
+    result *= unit
+    return result
 
 
 def _broad_part(removed: Array, inside: Array) -> Array:

@@ -6,7 +6,9 @@ from ...core.types import Array
 
 
 def to_channels(image: Array) -> Array:
-    return np.array([image.real, image.imag] if np.iscomplexobj(image) else [image], np.float32)
+    """A real image is not copied."""
+    channels = [image.real, image.imag] if np.iscomplexobj(image) else image[None]
+    return np.asarray(channels, np.float32)
 
 
 def from_channels(channels: Array) -> Array:

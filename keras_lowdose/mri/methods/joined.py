@@ -6,15 +6,17 @@ noise of one volume, while the anatomy gathers in a few.
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from ...core.types import Array
 from ..noise.model import Correlation
 from .channels import from_channels, to_channels
 from .patches import by_patches, dct_of, window_for
-from .put_back import lost_signal
+from .put_back import noise_in
 
 _MOST_SAMPLES = 2**23
 _ABOVE_NOISE = 1.02
@@ -23,6 +25,8 @@ _MOST_UNDERRATED = 1.2
 """The most variance, over that which was measured, that a cluster of noise may have."""
 _FEWEST_WEAK = 3
 """Fewer than these, or than half of all, are too few to show that they are noise alone."""
+_SPARSER = 0.95
+"""Components with more of the volumes' detail than this gain less than the volumes themselves."""
 _MOST_REFINED = 16
 """Real channels. The cost grows with their cube, and weaker ones have little to gain."""
 _SCAN_IN_GUIDE, _GUIDE_ERROR, _REFINED_SHARE = 0.3, 1.3, 0.75
@@ -46,26 +50,50 @@ def denoise_joined(
     """
     anywhere = noisy.max(axis=0)
     turn, level = _strong_components(volumes, anywhere)
-    volumes = volumes / level
-    components = np.tensordot(turn.T, volumes, 1)
+    components = np.tensordot(turn.T / level, volumes, 1)
+    if len(components) == len(volumes) and _detail(components) > _SPARSER * _detail(volumes):
+        return denoise(volumes, noisy)  # they lie too far apart to share their edges
     denoised = denoise(components, np.broadcast_to(anywhere, components.shape))
     result = np.empty_like(volumes)
     for part in range(volumes.shape[1]):
-        scan, inside = volumes[:, part], noisy[:, part]
-        refined = _refined(components[:, part], denoised[:, part], correlation)
-        lost = _lost_shares(components[:, part], refined, len(volumes))
-        kept = np.tensordot(turn, _unshrunk(components[:, part], refined, np.nan_to_num(lost)), 1)
+        scan, inside, strong = volumes[:, part], noisy[:, part], components[:, part]
+        refined = _refined(strong, denoised[:, part], correlation)
+        snr = np.abs(refined[0]) / np.sqrt(len(volumes))
+        body = snr >= min(_OFF_THE_FLOOR, np.quantile(snr, 0.9))
+        before, after = strong.real[:, body], refined.real[:, body]
+        lost = _lost_shares(before, after, len(volumes))
+        left = (1 - np.mean((before - after) ** 2, axis=1)).clip(0).sum() / len(volumes)
+        without = partial(_without, scan, inside, turn, level)
+        removed = without(_unshrunk(strong, refined, np.nan_to_num(lost)))
         # What a faint component keeps in part could make the rest too faint to be found.
-        searched = scan - np.tensordot(turn, refined - refined.real * np.isnan(lost), 1)
-        result[:, part] = kept + lost_signal((scan - kept) * inside, searched * inside, correlation)
-    return result * level
+        faint = refined.real * np.isnan(lost)
+        removed = noise_in(removed, without(refined - faint), correlation, float(left))
+        removed *= level
+        np.subtract(scan, removed, out=result[:, part])
+    return result
+
+
+def _without(scan: Array, inside: Array, turn: Array, level: float, components: Array) -> Array:
+    """What is left of `scan` without these components, in units of `level`."""
+    rest = np.tensordot(-level * turn, components, 1)
+    rest += scan
+    rest *= inside
+    rest /= level
+    return rest
+
+
+def _detail(images: Array) -> float:
+    """The information in small patches, beyond that of noise. The less, the more noise can go."""
+    some = images[:, 0, :: images.shape[2] // 4 + 1].real
+    patches = sliding_window_view(some, (4, 4), (2, 3))[:, :, ::4, ::4].reshape(-1, 16)
+    return float(np.log1p((patches @ dct_of((4, 4))[1:].T) ** 2).mean()) - 0.5
 
 
 def _strong_components(volumes: Array, anywhere: Array) -> tuple[Array, float]:
     """[volume, component], the strongest first; and the noise that the others show, from 1 up."""
     count, step = len(volumes), anywhere.sum() * len(volumes) // _MOST_SAMPLES + 1
     places = np.flatnonzero(anywhere)[::step]
-    brightness = ndimage.uniform_filter(np.abs(volumes).mean(axis=0), 5, axes=(-2, -1)).flat[places]
+    brightness = ndimage.uniform_filter(sum(map(np.abs, volumes)), 5, axes=(-2, -1)).flat[places]
     covariances, strong = [], 1
     # A wide background would hide the weak signal of a small body.
     for chosen in (places, places[brightness >= brightness.mean(dtype=float)]):
@@ -111,11 +139,12 @@ def _refined(noisy: Array, denoised: Array, correlation: Correlation) -> Array:
 
 
 def _lost_shares(noisy: Array, denoised: Array, volumes: int) -> Array:
-    """[component, 1, 1, 1]: how much of its signal is lost. NaN where it shows none."""
-    snr = np.abs(denoised[0]) / np.sqrt(volumes)
-    body = snr >= min(_OFF_THE_FLOOR, np.quantile(snr, 0.9))
-    scan, kept = (np.mean(x.real[:, body] ** 2, axis=1) for x in (noisy, denoised))
-    by_chance = (1 + math.sqrt(volumes / body.sum())) ** 2
+    """From [component, voxel] to [component, 1, 1, 1]: how much of its signal is lost.
+
+    NaN where it shows none.
+    """
+    scan, kept = (np.mean(x**2, axis=1) for x in (noisy, denoised))
+    by_chance = (1 + math.sqrt(volumes / noisy.shape[1])) ** 2
     signal = np.where(scan > by_chance + _FAINTEST, scan - 1, np.nan)
     return (1 - kept / signal).clip(0)[:, None, None, None]
 

@@ -34,8 +34,6 @@ def by_patches(work: Work, *arrays: Array) -> Array:
     """The weighted mean of what `work` makes of each patch of [volume, slice, row, column]."""
     count, slices, rows, columns = arrays[0].shape
     depth, side, _ = window = window_for(slices)
-    padding = ((0, 0), (0, rows % _STEP), (0, columns % _STEP), (0, 0))
-    padded = [np.pad(np.moveaxis(array, 0, -1), padding, "edge") for array in arrays]
     height = max(_VALUES_AT_ONCE // (count * depth * side**2 * columns // _STEP), 1) * _STEP
     boxes = [
         np.s_[first : first + depth, top : top + height + side - _STEP]
@@ -44,13 +42,12 @@ def by_patches(work: Work, *arrays: Array) -> Array:
     ]
 
     def in_box(box: tuple[slice, slice]) -> tuple[Array, Array]:
-        views = [
-            sliding_window_view(x[box], window, (0, 1, 2))[0, ::_STEP, ::_STEP] for x in padded
-        ]
+        bands = [_band(array[:, *box]) for array in arrays]
+        views = [sliding_window_view(x, window, (0, 1, 2))[0, ::_STEP, ::_STEP] for x in bands]
         down, across = views[0].shape[:2]
         patches, weight = work(*(view.reshape(down * across, count, -1) for view in views))
         patches = (patches * weight[:, None, None]).reshape(down, across, count, *window)
-        total = np.zeros_like(padded[0][box])
+        total = np.zeros_like(bands[0])
         weights = np.zeros(total.shape[1:3], np.float32)
         for row, column in product(range(side), repeat=2):
             place = np.s_[
@@ -60,10 +57,18 @@ def by_patches(work: Work, *arrays: Array) -> Array:
             weights[place] += weight.reshape(down, across)
         return total, weights
 
-    total, weights = np.zeros_like(padded[0]), np.zeros(padded[0].shape[:3], np.float32)
+    weights = np.zeros((slices, rows + rows % _STEP, columns + columns % _STEP), np.float32)
+    total = np.zeros((*weights.shape, count), np.float32)
     with in_parallel() as each:
         for box, (part, weight) in zip(boxes, each(in_box, boxes), strict=True):
             total[box] += part
             weights[box] += weight
     total /= weights[..., None]
     return np.moveaxis(total[:, :rows, :columns], -1, 0)
+
+
+def _band(volumes: Array) -> Array:
+    """[slice, row, column, volume], with a whole number of steps along rows and columns."""
+    _, _, rows, columns = volumes.shape
+    padding = ((0, 0), (0, rows % _STEP), (0, columns % _STEP), (0, 0))
+    return np.pad(np.moveaxis(volumes, 0, -1), padding, "edge")

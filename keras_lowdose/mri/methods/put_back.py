@@ -4,13 +4,14 @@ Components of the whole series miss what is local and rare: an activation, a les
 an edge that moved. It then stands out of the removed noise, and is put back.
 """
 
+from collections.abc import Iterable
 from functools import lru_cache, partial
 
 import numpy as np
 from scipy import ndimage
 
 from ...core.types import Array
-from ..blur import blur_matrix
+from ..blur import blur_matrix, blurred
 from ..noise.model import Correlation
 from .channels import from_channels, to_channels
 from .patches import by_patches, window_for
@@ -19,55 +20,100 @@ from .workers import in_parallel
 _SCORES_BY_WIDTH_PX = {1.0: 4.5, 2.5: 5.2}
 """The standard deviations that make a spot. A wide one that is false brings back more noise."""
 _LEAST_SPREAD = 0.65
-_MOST_COURSES = 3
+_COURSE_WIDTHS_PX = (1.5, 0.6)
+_COURSE_SCORES = (3.5, 5.0)
+"""The standard deviations from which a course is put back in part, and in full."""
+_AROUND_PX = (3.0, 1.0)
 _DRAWS, _PAST_THE_EDGE = 200, 1.1
 """A false find brings a whole component of noise back, so the edge is set past that of chance."""
 _WORTH_OF_A_FIND = 6.0
 """Against the overlapping patches that hold too little of it to see it."""
+_SMOOTH_SHARES = {(0.8, 0.0): 0.9, (1.5, 1.0): 1.5}
+"""By the blur's width in pixels and in slices; over the deviation of the noise that is left."""
+_LITTLE_REMOVED = 0.8
+"""Where this share of the noise is left, so is enough of a faint signal."""
 
 
-def lost_signal(removed: Array, searched: Array, correlation: Correlation) -> Array:
-    """The part of `removed` that is no noise, as far as `searched` shows it.
+def noise_in(removed: Array, searched: Array, correlation: Correlation, noise_left: float) -> Array:
+    """`removed` without its signal, as far as `searched` shows that. Both may be overwritten.
 
-    Both are [volume, slice, row, column], in units of σ.
+    They are [volume, slice, row, column], in units of σ. `noise_left` is the share of the noise's
+    power that was not removed.
     """
-    images, searched = (to_channels(x).reshape(-1, *x.shape[1:]) for x in (removed, searched))
-    outside = 1 - _shares_in_spots(searched, correlation)
-    patterns = _patterns(images * outside, searched * outside, correlation)
-    left = images * outside - patterns
-    if patterns.any():
-        # A patch sees only the core of an activation. Along its course, the rim shows too.
-        found = patterns.reshape(len(images), -1)
-        courses = np.linalg.eigh(found @ found.T)[1][:, -_MOST_COURSES:]
-        shares = _shares_in_spots(np.tensordot(courses.T, searched, 1), correlation)
-        left -= np.tensordot(courses, shares * np.tensordot(courses.T, left, 1), 1)
-    return from_channels((images - left).reshape(-1, *removed.shape))
-
-
-def _shares_in_spots(images: Array, correlation: Correlation) -> Array:
+    images, guides = (to_channels(x).reshape(-1, *x.shape[1:]) for x in (removed, searched))
     with in_parallel() as each:
-        return np.stack(list(each(partial(_share_in_spots, correlation=correlation), images)))
+        list(each(partial(_take_spots, correlation=correlation), images, guides))
+    _take_patterns(images, guides, correlation)
+    for width_px in _COURSE_WIDTHS_PX:
+        _take_courses(images, guides, correlation, width_px)
+    with in_parallel() as each:
+        list(each(partial(_take_smooth_part, noise_left=noise_left), images[: len(removed)]))
+    return from_channels(images.reshape(-1, *removed.shape))
 
 
-def _share_in_spots(removed: Array, correlation: Correlation) -> Array:
-    """From 0 to 1: where a few neighbouring voxels are too bright or too dark for noise."""
-    share, scores = np.zeros_like(removed), []
-    if not removed.any():
-        return share
-    for width_px in _SCORES_BY_WIDTH_PX:
-        slices, rows, columns = (
-            _blur(correlation, axis, size, width_px) for axis, size in enumerate(removed.shape)
-        )
-        scores.append(np.abs(np.tensordot(slices, rows @ removed @ columns.T, 1)))
+def _take_spots(removed: Array, searched: Array, correlation: Correlation) -> None:
+    """Where a few neighbouring voxels of one volume are too bright or too dark for noise."""
+    if not searched.any():
+        return
+    scores = [np.abs(_smoothed(searched, correlation, width)) for width in _SCORES_BY_WIDTH_PX]
     # Where less than all the noise was removed, so is less of a spot, and a false one is cheap.
-    spread = max(np.quantile(score[removed != 0][::5], 0.95) for score in scores) / 1.96
+    spread = max(np.quantile(score[searched != 0][::5], 0.95) for score in scores) / 1.96
     for (width_px, least), score in zip(_SCORES_BY_WIDTH_PX.items(), scores, strict=True):
         score /= np.clip(spread, _LEAST_SPREAD, 1) ** 1.5
         if score.max() > least:
-            peak = ndimage.maximum_filter(score, 2 * round(width_px) + 1).clip(least)
-            is_sure, is_inside = (peak - least).clip(0, 1), (3 * score / peak).clip(0, 1)
-            share = np.maximum(share, is_sure * is_inside)
-    return share
+            outside = 1 - _share_around_peaks(score, round(width_px), least, least + 1)
+            removed *= outside
+            searched *= outside
+
+
+def _take_courses(
+    removed: Array, searched: Array, correlation: Correlation, width_px: float
+) -> None:
+    """Where neighbouring voxels rise and fall together through the volumes, as in an activation.
+
+    A blur adds up what they share. That shows far fainter ones than principal components do.
+    """
+    smooth = partial(_smoothed, correlation=correlation, width_px=width_px)
+    with in_parallel() as each:
+        courses = list(each(smooth, searched))
+    power, unblurred = _dot(courses, courses).clip(1e-9), _dot(searched, searched)
+    inside = unblurred > 0
+    if not inside.any():
+        return
+    around = blurred(unblurred, *_AROUND_PX) / blurred(np.ones_like(power), *_AROUND_PX)
+    score = np.cbrt(power / around.clip(1e-9))  # which makes a sum of squares as good as normal
+    low, usual = np.quantile(score[inside], [0.16, 0.5]).tolist()
+    score = (score - usual) / max(usual - low, 1e-6) * inside
+    share = _share_around_peaks(score, round(width_px), *_COURSE_SCORES)
+    for images in (removed, searched):
+        along = share * _dot(courses, images) / power
+        for image, course in zip(images, courses, strict=True):
+            image -= along * course
+
+
+def _take_smooth_part(removed: Array, noise_left: float) -> None:
+    """What is too faint to be found keeps a share all the same, at a small cost in noise."""
+    deviation = noise_left**0.5 * max(1 - noise_left / _LITTLE_REMOVED, 0)
+    for widths, share in _SMOOTH_SHARES.items():
+        removed -= share * deviation * blurred(removed, *widths)
+
+
+def _share_around_peaks(score: Array, reach_px: int, least: float, sure: float) -> Array:
+    """From 0 to 1, by the height of the peak nearby. Its rim counts down to a third of that."""
+    peak = ndimage.maximum_filter(score, 2 * reach_px + 1).clip(least)
+    return ((peak - least) / (sure - least)).clip(0, 1) * (3 * score / peak).clip(0, 1)
+
+
+def _dot(first: Iterable[Array], second: Iterable[Array]) -> Array:
+    """Over the volumes, for each voxel."""
+    return np.asarray(sum(map(np.multiply, first, second)))
+
+
+def _smoothed(image: Array, correlation: Correlation, width_px: float) -> Array:
+    slices, rows, columns = (
+        _blur(correlation, axis, size, width_px) for axis, size in enumerate(image.shape)
+    )
+    return np.tensordot(slices, rows @ image @ columns.T, 1)
 
 
 @lru_cache(maxsize=16)
@@ -77,7 +123,7 @@ def _blur(correlation: Correlation, axis: int, size: int, width_px: float) -> Ar
     return (blur / np.sqrt(correlation.variances(axis, blur))[:, None]).astype(np.float32)
 
 
-def _patterns(removed: Array, searched: Array, correlation: Correlation) -> Array:
+def _take_patterns(removed: Array, searched: Array, correlation: Correlation) -> None:
     """The principal components of small patches that are stronger than noise makes them."""
     window = window_for(removed.shape[1])
     noise = correlation.draw((_DRAWS, len(removed), *window), np.random.default_rng(0))
@@ -96,7 +142,9 @@ def _patterns(removed: Array, searched: Array, correlation: Correlation) -> Arra
         weight[chosen[variances[:, -1] > 1]] = _WORTH_OF_A_FIND
         return strong, weight
 
-    return by_patches(strong_part, removed, searched)
+    patterns = by_patches(strong_part, removed, searched)
+    removed -= patterns
+    searched -= patterns
 
 
 def _gram(patches: Array) -> Array:

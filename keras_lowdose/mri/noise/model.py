@@ -79,8 +79,10 @@ class Noise:
     def without_floor(self, mean_magnitude: Array) -> Array:
         if self.coils is None:
             return mean_magnitude
-        sigma = self.sigma * self.floor_scale
-        return floor_of(self.coils).remove(mean_magnitude / sigma) * sigma
+        floor, result = floor_of(self.coils), self.sigma * self.floor_scale
+        for mean, sigma in zip(mean_magnitude, result, strict=True):  # a whole series is large
+            sigma *= floor.remove(mean / sigma)
+        return result
 
     def correlation_at(self, stride: tuple[int, int], darkness: float = 0.0) -> Correlation:
         """That between every `stride`-th pixel.
