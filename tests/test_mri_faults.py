@@ -73,6 +73,12 @@ def test_four_coils_are_counted(denoised):
     assert (figures["sigma"], figures["coils"]) == pytest.approx((10, 4), rel=0.05)
 
 
+def test_flipping_the_headers_axes_changes_nothing(denoised):
+    first = np.array(denoised("floor_overrated/noisy.nii.gz")[0])
+    second, _ = denoised("floor_overrated/noisy_flipped_header.nii.gz", "--overwrite")
+    np.testing.assert_allclose(first, second, atol=1e-5)
+
+
 def test_mp2rage_keeps_the_mean_of_each_tissue(denoised, data):
     result, _ = denoised("mp2rage/uni.nii.gz")
     truth = voxels_of(data / "faults/mr_mp2rage/truth.nii.gz")

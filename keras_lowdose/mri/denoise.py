@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -123,6 +124,28 @@ def denoise_volumes(
     """
     check_size(volumes.shape, name)
     volumes = volumes.astype(np.result_type(volumes.dtype, np.float32), copy=False)
+    flip = partial(np.flip, axis=_axes_to_flip(volumes))
+    noise_scan = None if noise_scan is None else flip(noise_scan)
+    done = _denoise(flip(volumes), settings, name, progress, noise_scan)
+    before, after, sigma, with_floor = map(
+        flip, (done.before, done.after, done.sigma, done.with_floor)
+    )
+    return Result(before, after.copy(), done.noise, sigma, with_floor, done.sigma_over_measured)
+
+
+def _axes_to_flip(volumes: Array) -> tuple[int, ...]:
+    """Those along which the scan gets brighter. It and its mirror image then get one result."""
+    total = np.zeros(volumes.shape[1:])
+    for volume in volumes:
+        total += np.nan_to_num(np.abs(volume), posinf=0)
+    profiles = (total.sum(axis=others) for others in ((1, 2), (0, 2), (0, 1)))
+    moments = ((one - one[::-1]) @ np.arange(len(one)) for one in profiles)
+    return tuple(axis for axis, moment in enumerate(moments, start=1) if moment > 0)
+
+
+def _denoise(
+    volumes: Array, settings: Settings, name: str, progress: Progress, noise_scan: Array | None
+) -> Result:
     valid = np.isfinite(volumes) & (volumes != 0)
     if not valid.any():
         raise InputError(f"{name} holds nothing but zeros and NaN.")
