@@ -1,6 +1,7 @@
 """Series with default settings, beside `--separately` and DIPY's MP-PCA.
 
-python benchmarks/mri_series.py              # quality
+python benchmarks/mri_series.py                # quality
+python benchmarks/mri_series.py --faint        # what is kept of faint changes
 python benchmarks/mri_series.py --speed        # a whole brain, as whole processes
 """
 
@@ -13,7 +14,7 @@ import nibabel
 import numpy as np
 from common import LOWDOSE, measure, print_machine
 from dipy.denoise.localpca import mppca
-from mri_series_cases import B_VALUE, Series, cases, diffusion
+from mri_series_cases import B_VALUE, Series, cases, diffusion, time_points, with_unrelated_spots
 
 from keras_lowdose.mri.denoise import Settings, denoise_volumes
 from keras_lowdose.mri.phase import SERIES_WIDTHS, smooth_phase
@@ -103,6 +104,30 @@ def quality(volume: str) -> None:
         print(f"Ahead of {name} by {margin.mean():.2f} dB, and at least by {margin.min():.2f}")
 
 
+def faint(volume: str) -> None:
+    """The difference between the results with and without the change, under the same noise."""
+    activations = [((3, 5, 5), 0.25), ((3, 5, 5), 0.5), ((2, 3, 3), 0.5), ((2, 3, 3), 1)]
+    lesions = [((2, 4, 4), 0.5), ((2, 4, 4), 1), ((1, 3, 3), 1), ((1, 3, 3), 2), ((1, 1, 1), 3)]
+    methods = {"joined": lambda x: denoise_volumes(x, Settings(), "").with_floor}
+    methods["MP-PCA"] = run_mp_pca
+    for title, plain, once in (
+        ("Activation, 20 time points", time_points(volume, 20, 20), False),
+        ("Activation, 60 time points", time_points(volume, 60, 20), False),
+        ("Lesion in one of 20 time points", time_points(volume, 20, 20), True),
+        ("Lesion in one of 33 directions", diffusion(volume, 33, 15), True),
+    ):
+        without = {name: method(plain.noisy()) for name, method in methods.items()}
+        for size, height in lesions if once else activations:
+            series = with_unrelated_spots(plain, size, height, once=once)
+            noisy = series.noisy()
+            whole = np.vdot(series.change, noisy - plain.noisy())
+            shown = (
+                f"{name} {np.vdot(series.change, method(noisy) - without[name]) / whole:.0%}"
+                for name, method in methods.items()
+            )
+            print(f"{title}, {height} sigma in {size}:", "; ".join(shown), flush=True)
+
+
 def speed(folder: Path) -> None:
     print_machine()
     series, source = diffusion("brain_t2", 33, 15, slices=48, side=112), folder / "dwi.nii"
@@ -116,9 +141,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--volume", default="brain_t1_mprage", help="the T2 brains chose settings")
     parser.add_argument("--speed", action="store_true")
+    parser.add_argument("--faint", action="store_true")
     options = parser.parse_args()
     if options.speed:
         with tempfile.TemporaryDirectory() as scratch:
             speed(Path(scratch))
+    elif options.faint:
+        faint(options.volume)
     else:
         quality(options.volume)

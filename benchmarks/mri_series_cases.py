@@ -145,6 +145,20 @@ def lesion(series: Series) -> Series:
     return series.with_change(spots(series.body, (2, 4, 4)), course)
 
 
+def with_unrelated_spots(
+    series: Series, size: tuple[int, int, int], height: float, *, once: bool
+) -> Series:
+    """Each is `height` σ brighter in one volume of its own, or else in a random half of them."""
+    rng, count = np.random.default_rng(0), len(series.truth)
+    course = np.arange(count) == 0 if once else np.arange(count) % 2 - 0.5
+    labels, found = ndimage.label(spots(series.body, size))
+    change = sum(
+        np.multiply.outer(height * series.sigma * rng.permutation(course), labels == label + 1)
+        for label in range(found)
+    )
+    return replace(series, truth=series.truth + change, change=change)
+
+
 def cases(name: str) -> dict[str, Series]:
     """`name` is the clean volume that the made-up series start from."""
     return {
