@@ -154,6 +154,12 @@ def test_repeats_give_sigma_where_texture_hides_it():
     assert sigma_range(noise, 0.03) == pytest.approx(1, abs=0.06)
 
 
+def test_series_with_little_background_has_its_sigma_up_to_the_outline():
+    box = np.s_[:, 6:-6:2, 6:-6:2]
+    noise = measure(np.stack([magnitude(CLEAN[box], 0.05, seed=k) for k in range(8)]))
+    assert np.quantile(noise.sigma[0][BODY[box]], [0.05, 0.95]) == pytest.approx(0.05, rel=0.05)
+
+
 def test_bright_textured_volume_has_the_noise_of_the_others():
     """As the b = 0 volume of a diffusion series does."""
     b0 = 8 * CLEAN * (1 + 0.1 * white(9).real)

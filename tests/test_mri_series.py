@@ -94,6 +94,6 @@ def test_every_diffusion_volume_has_one_sigma_and_comes_closer_to_its_truth(data
         for one in ("noisy", "truth")
     )
     result = denoise_volumes(noisy, Settings(), name)
-    assert [found.sigma for found in result.noise] == pytest.approx([sigma] * len(noisy), rel=0.25)
+    assert [found.sigma for found in result.noise] == pytest.approx([sigma] * len(noisy), rel=0.15)
     before, after = (np.mean((x - truth) ** 2, axis=(1, 2, 3)) for x in (noisy, result.after))
     assert np.all(after < before)

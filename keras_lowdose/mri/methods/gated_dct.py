@@ -19,8 +19,9 @@ Gradients = list[Array]
 
 _HIDDEN = 24
 _TRUST_RATE = 0.3
-_MOST_CORRECTION = 6.0
-"""Of a gain's logit. Unbounded, it can erase a sharp edge that is stronger than any in training."""
+_SURE_LOG_POWER = math.log(10**2)
+"""Noise makes no coefficient this strong, so a stronger one stays. Left to itself, the network
+can erase a sharp edge that is stronger than any in its training."""
 
 
 class GatedDct:
@@ -57,7 +58,7 @@ class GatedDct:
         return np.log(power + 0.3).mean(axis=1, keepdims=True) + np.float32(0.15)
 
     def __call__(
-        self, tiles: Array, usual: Array
+        self, tiles: Array, usual: Array, *, learning: bool = True
     ) -> tuple[Array, Array, Callable[[Array, Array], Gradients]]:
         """The weighted sum of the overlapping patches, the sum of their weights, and a function
         from a loss's slopes in these two to its gradients. `usual` is [coefficient, tile]."""
@@ -75,8 +76,9 @@ class GatedDct:
         by_tile += np.tile(of_usual * usual + bias, shape[-2])[:, None]
         hidden = np.maximum(to_hidden @ evidence, 0)
         gains = correction @ hidden
-        np.maximum(gains, -_MOST_CORRECTION, out=gains)
         gains += evidence
+        if not learning:
+            np.maximum(gains, 3 * own - 3 * _SURE_LOG_POWER, out=gains)
         _sigmoid_in_place(gains)
         # A patch that keeps few coefficients keeps little noise, and so counts for more.
         kept = 1 + gains.sum(axis=0)

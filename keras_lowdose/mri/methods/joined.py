@@ -37,7 +37,7 @@ _FAINTEST, _LARGEST_ERROR = 0.1, 2.0
 """In the noise's power: the least signal that is made up for, and the most that one has lost."""
 _UNDERRATED_LOSS = 1.7
 """The power that is left includes noise, and so hides a part of the loss."""
-_MOST_SCALING, _MIXED_BACK = 0.13, 0.4
+_MOST_SCALING, _MIXED_BACK = 0.15, 0.4
 """With these, FA and ASL differences are as true as under MP-PCA. More costs gain."""
 
 

@@ -142,7 +142,7 @@ class _Learner:
 
         def in_tile(job: tuple[GatedDct, tuple[slice, ...]]) -> tuple[Array, Array]:
             branch, box = job
-            return branch(padded[box], self.usual[branch][:, [index]])[:2]
+            return branch(padded[box], self.usual[branch][:, [index]], learning=False)[:2]
 
         sums = np.zeros((2, *padded.shape), np.float32)
         for (_, box), result in zip(jobs, each(in_tile, jobs), strict=True):

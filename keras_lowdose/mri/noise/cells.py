@@ -7,7 +7,7 @@ import numpy as np
 from ...core.types import Array
 from .blocks import Blocks
 from .field import BROAD, Readings, Smoother
-from .level import UNEVEN_RARITY, Detail, Levels, most_texture, typical_rarity
+from .level import MOST_TEXTURE, UNEVEN_ACTIVITY, Detail, Levels, most_texture, typical_activity
 
 _CELL_PX, _MOST_CELLS_ACROSS = 12, 8
 _CELL_SLICES, _MOST_CELLS_DEEP = 10, 3
@@ -17,9 +17,10 @@ _FLATTEST = 30.0
 """Mean over standard deviation in the background of the most coils that are believed."""
 _LEAST_ERROR = 0.02
 _OUTLIER = 0.35
-_PLAIN_TEXTURE = 0.1
-_PLAIN, _BUSY = 1.5, 4.5
-"""Rarities up to which tissue is believed to be noisier, or quieter, than the background."""
+_BUSY = 4.5
+"""The activity up to which tissue is believed to differ from the background in its noise."""
+_ALL_BUSY = (6.5, 10.0)
+"""Where most of the tissue is this busy, the little that looks quiet is anatomy too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +71,15 @@ def read_cells(blocks: Blocks, detail: Detail, in_tissue: Array, least_texture: 
     is_dark = weighted_means(group, in_tissue, levels.weight) < 0.5
     # A small cell can look quiet by chance, so none counts as quieter than is usual for its kind.
     of_kinds = np.array(
-        [typical_rarity(levels.rarity[group[in_tissue == kind]]) for kind in (0, 1)]
+        [typical_activity(levels.activity[group[in_tissue == kind]]) for kind in (0, 1)]
     )
-    of_kinds = np.maximum(of_kinds, detail.levels(in_tissue.astype(int), 2).rarity - UNEVEN_RARITY)
-    rarity = np.maximum(levels.rarity, of_kinds[(~is_dark).astype(int)])
-    levels = replace(levels, rarity=rarity, least_texture=least_texture * ~is_dark)
+    of_kinds = np.maximum(
+        of_kinds, detail.levels(in_tissue.astype(int), 2).activity - UNEVEN_ACTIVITY
+    )
+    activity = np.maximum(levels.activity, of_kinds[(~is_dark).astype(int)])
+    usual = np.median(levels.activity[group[in_tissue]]) if in_tissue.any() else 0
+    least_texture = max(least_texture, np.interp(usual, _ALL_BUSY, (0, MOST_TEXTURE)))
+    levels = replace(levels, activity=activity, least_texture=least_texture * ~is_dark)
     levels = replace(levels, most_texture=most_texture(blocks.only(in_tissue)))
     doubt = levels.texture * (0.5 + 3 * levels.texture)
 
@@ -87,7 +92,6 @@ def read_cells(blocks: Blocks, detail: Detail, in_tissue: Array, least_texture: 
         texture=levels.texture + 0.04 * ~is_dark,
         is_dark=is_dark,
         may_differ=bool(is_dark.any() and of_kinds[1] < _BUSY),
-        may_be_noisier=bool(of_kinds[1] < _PLAIN and least_texture < _PLAIN_TEXTURE),
         shape=blocks.shape[1:],
     )
     readings = _without_outliers(readings, np.log(levels.without_texture))

@@ -107,7 +107,8 @@ class FloorSearch:
 
     def _one_coil(self) -> Fit:
         field = self.no_floor.field
-        for lift in (0.3, *[0] * _ROUNDS):  # from below, σ would stall at the floor
+        # From below, σ would stall at the floor. So it starts no lower than that of the tissue.
+        for lift in (max(0.3, -field.dark_offset), *[0] * _ROUNDS):
             field = self.smoother.fit(self._log_sigma(1.0, field, lift))
         darkest, _ = self._darkest(field)
         return Fit(field, 1.0, float(np.clip(darkest / floor_of(1.0).level, 0.01, 1)))

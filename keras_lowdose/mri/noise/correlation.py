@@ -11,27 +11,27 @@ import numpy as np
 from ...core.types import Array
 from .blocks import Blocks, dct_basis, without_slopes
 from .cells import number_cells
-from .level import MOST_TEXTURE, UNEVEN_RARITY, Detail, typical_rarity
+from .level import MOST_TEXTURE, NO_ANATOMY, UNEVEN_ACTIVITY, Detail, typical_activity
 from .model import Correlation
 
 Lags = tuple[float, ...]
 
 _FROM_TEXTURE = 0.05
-"""The correlation that anatomy leaves in white noise, for each unit of rarity."""
+"""The correlation that anatomy leaves in white noise, for each unit of activity."""
 _TEXTURE_OF_EXCESS, _USUAL_EXCESS = 3.0, 0.15
 """Detail that falls off this much faster than the noise is mostly anatomy, however even."""
 _LEAST = 0.05
-_PURE, _PLAIN, _BUSY = 0.3, 0.7, 4.0
-"""Rarities: next to no anatomy, too little to mislead, and too much to see through."""
+_PLAIN, _BUSY = 0.7, 4.0
+"""Activities: too little anatomy to mislead, and too much to see through."""
 _MOST_DOUBT, _MOST_DOUBT_ZERO_FILLED = 1.05, 0.28
-"""Rarity times correlation, from which anatomy without noise could pass for the tissue's noise.
+"""Activity times correlation, from which anatomy without noise could pass for the tissue's noise.
 
-The ringing of zero filling spreads anatomy evenly, so that it looks less rare than it is.
+The ringing of zero filling spreads anatomy evenly, so that it looks less active than it is.
 """
-_TEXTURE_OF_RINGING, _RINGS_FROM = 0.7, 2.0
-"""So, from this rarity on, each unit more is taken for this much of its log deviation."""
+_TEXTURE_OF_DOUBT = 0.2
+"""Below that, each unit of the product is taken for this much of the log deviation."""
 _MOST_SKEW, _SKEWED_FROM, _TEXTURE_OF_SKEW = 0.2, 1.0, 2.0
-"""In large voxels anatomy is as even as noise, but for this rarity. Unlike noise, it is skewed."""
+"""In large voxels anatomy has as little activity as this. Unlike noise, it is skewed."""
 _ROUNDS = 3
 
 
@@ -40,7 +40,7 @@ class _Measured:
     """`chance` is how far a correlation may stray by chance. `skew` is that of the detail."""
 
     by_axis: tuple[Lags, ...]
-    rarity: float
+    activity: float
     chance: float
     skew: float
 
@@ -50,19 +50,19 @@ class _Measured:
 
     @property
     def doubt(self) -> float:
-        return self.rarity * float(np.abs(self.neighbours[1:]).max())
+        return self.activity * float(np.abs(self.neighbours[1:]).max())
 
     @property
     def is_skewed(self) -> bool:
-        return self.rarity > _SKEWED_FROM and abs(self.skew) > _MOST_SKEW
+        return self.activity > _SKEWED_FROM and abs(self.skew) > _MOST_SKEW
 
     def believed(self, most_doubt: Array | float = np.inf) -> list[Lags]:
-        texture, size = _FROM_TEXTURE * self.rarity, np.abs(self.neighbours)
+        texture, size = _FROM_TEXTURE * self.activity, np.abs(self.neighbours)
         least = np.hypot(texture, self.chance) + _LEAST
         # Filters mostly act on both axes of the plane, whereas texture often favours one.
         is_real = size > least + 0.6 * texture
         is_real[1:] |= size[1:].min() > least
-        is_real &= self.rarity < np.array([_BUSY / 2, _BUSY, _BUSY])
+        is_real &= self.activity < np.array([_BUSY / 2, _BUSY, _BUSY])
         is_real &= not self.is_skewed
         is_real[1:] &= self.doubt < most_doubt
         return [
@@ -101,29 +101,29 @@ def measure_correlations(
     in_the_dark = by_axis
     if np.mean(~in_tissue) > 0.1:
         background = _measure(blocks.only(~in_tissue), group[~in_tissue])
-        if background.rarity < _BUSY / 2:
+        if background.activity < _BUSY / 2:
             in_the_dark = background.believed()
-            likely = tissue.neighbours - 0.6 * _FROM_TEXTURE * tissue.rarity
+            likely = tissue.neighbours - 0.6 * _FROM_TEXTURE * tissue.activity
             likely *= tissue.doubt < _MOST_DOUBT
-            if is_complex or tissue.rarity > _PLAIN or tissue.doubt > _MOST_DOUBT_ZERO_FILLED:
+            if is_complex or tissue.activity > _PLAIN or tissue.doubt > _MOST_DOUBT_ZERO_FILLED:
                 by_axis = list(map(_reconciled, by_axis, likely, in_the_dark))
     if is_complex:  # turning each slice by its own phase blurs only that across slices
         by_axis = in_the_dark = [by_axis[0], *in_the_dark[1:]]
     if blocks.ringing:  # which passes for a negative correlation
         by_axis[1:] = [lags if lags and lags[0] > 0 else () for lags in by_axis[1:]]
     found = Correlation(tuple(by_axis))
-    least_texture = _least_texture(tissue, found, bool(is_filled.all()))
+    least_texture = _least_texture(tissue, found)
     return Correlations(found, Correlation(tuple(in_the_dark)), least_texture)
 
 
-def _least_texture(tissue: _Measured, believed: Correlation, is_zero_filled: bool) -> float:
+def _least_texture(tissue: _Measured, believed: Correlation) -> float:
     """Anatomy shows as a correlation beyond the believed one."""
     excess = tissue.neighbours - believed.neighbours
     shared_by_slices = np.clip(excess[0] - tissue.chance, 0, 0.9)
     signs = (
         -np.log(1 - shared_by_slices) / 2,
-        _TEXTURE_OF_EXCESS * (excess[1:].max() - _USUAL_EXCESS) * (tissue.rarity > _PLAIN),
-        _TEXTURE_OF_RINGING * (tissue.rarity - _RINGS_FROM) * is_zero_filled,
+        _TEXTURE_OF_EXCESS * (excess[1:].max() - _USUAL_EXCESS) * (tissue.activity > _PLAIN),
+        _TEXTURE_OF_DOUBT * tissue.activity * max(believed.neighbours[1:]),
         _TEXTURE_OF_SKEW * abs(tissue.skew) * tissue.is_skewed,
     )
     return float(min(max(signs), MOST_TEXTURE))
@@ -149,24 +149,24 @@ def _measure(blocks: Blocks, group: Array) -> _Measured:
     for _ in range(_ROUNDS):
         detail = Detail.of(blocks, correlation)
         cells = detail.levels(group)
-        overall = float(detail.levels(together).rarity[0]) - UNEVEN_RARITY
-        typical = max(typical_rarity(cells.rarity[group]), overall)
+        overall = float(detail.levels(together).activity[0]) - UNEVEN_ACTIVITY
+        typical = max(typical_activity(cells.activity[group]), overall)
         # A cell that is all anatomy passes for loud noise, so it takes the level of the clear ones.
-        is_clear = (cells.rarity < typical + 1.5) & (cells.error < 0.3) & (typical < 2.5)
+        is_clear = (cells.activity < typical + 1.5) & (cells.error < 0.3) & (typical < 2.5)
         usual = detail.levels((~is_clear[group] & is_clear.any()).astype(int)).deviation[0]
         deviation = np.where(is_clear, cells.deviation, np.minimum(cells.deviation, usual))[group]
         pooled = detail.over(deviation**2).levels(together)
-        rarity, weight = max(float(pooled.rarity[0]), overall), pooled.weight
+        activity, weight = max(float(pooled.activity[0]), overall), pooled.weight
         band = blocks.side - blocks.ringing
         fine = slice(round(0.6 * band), band)
         probe = blocks.probe / deviation[:, None, None].clip(1e-12).astype(np.float32)
         across = _across_slices(blocks, probe[:, fine, fine], weight)
-        correlation = Correlation((across, *_in_plane(probe, fine, weight, rarity > _PURE)))
+        correlation = Correlation((across, *_in_plane(probe, fine, weight, activity > NO_ANATOMY)))
     samples = weight.sum() ** 2 / np.sum(weight**2).clip(1e-30) / blocks.overlap * 3 * blocks.side
     chance, detail_px = min(2 / np.sqrt(max(samples, 1)), 0.2), without_slopes(blocks.probe)
     second, third = (np.mean(x, axis=(1, 2)) for x in (detail_px**2, detail_px**2 * detail_px))
     skew = weight @ (third / second.clip(1e-20) ** 1.5) / weight.sum().clip(1e-30)
-    return _Measured(correlation.by_axis, rarity, chance, float(skew))
+    return _Measured(correlation.by_axis, activity, chance, float(skew))
 
 
 def _weakened(lags: Lags, share: float) -> Lags:

@@ -10,12 +10,12 @@ from .coils import Fit, FloorSearch
 from .correlation import Correlations, measure_correlations
 from .field import Smoother
 from .floor import floor_of
-from .level import Detail
+from .level import NO_ANATOMY, Detail
 from .model import NO_FLOOR, Noise
 from .view import Sample, View
 
 _STRONG_CORRELATION = 0.33
-_THINNED_RARITY = 1.2
+_THINNED_ACTIVITY = 1.2
 """Above this, leaving out every second pixel would make anatomy look like noise."""
 _MOST_AT_ZERO = 0.12
 """Of the pixels that are darker than their noise is strong."""
@@ -52,7 +52,7 @@ def estimate_noise(volumes: Array, noisy: Array, may_have_floor: bool = True) ->
     of_blocks = np.where(in_tissue, of_tissue, of_floor)
     spread = floor_of(fit.coils).variance_at(blocks.mean / of_floor) if fit.coils else 1
     rest = detail.over(spread * of_blocks**2)
-    common = _common_level(rest, cells, in_tissue)
+    common = _common_level(rest, cells, in_tissue, fit)
     levels = common * sample.levels
 
     down, across = (one.factor for one in view.sampling)
@@ -81,7 +81,7 @@ def _thinned(view: View, found: Correlations) -> tuple[Sample, Correlations] | N
         return None
     thinned, in_tissue = found.thinned(), find_tissue(sample.blocks)
     levels = Detail.of(sample.blocks, thinned.tissue).levels(in_tissue.astype(int))
-    return (sample, thinned) if levels.rarity[-1] < _THINNED_RARITY else None
+    return (sample, thinned) if levels.activity[-1] < _THINNED_ACTIVITY else None
 
 
 def _is_magnitude(pixels: Array, cells: Cells) -> bool:
@@ -90,10 +90,12 @@ def _is_magnitude(pixels: Array, cells: Cells) -> bool:
     return bool(np.sum(pixels <= 0) <= _MOST_AT_ZERO * np.sum(pixels < deviation))
 
 
-def _common_level(rest: Detail, cells: Cells, in_tissue: Array) -> float:
+def _common_level(rest: Detail, cells: Cells, in_tissue: Array, fit: Fit) -> float:
     """A factor on the map. In detailed anatomy no cell is quiet, but a few of all blocks are."""
     least_texture = float(np.max(cells.levels.least_texture))
     pooled = rest.levels(in_tissue.astype(int))
+    if fit.background is None and pooled.activity[-1] < NO_ANATOMY:
+        return float(pooled.without_texture[-1])
     pooled = replace(pooled, least_texture=least_texture, most_texture=cells.levels.most_texture)
     precision = cells.readings.error**-2
     doubt_of_map = 1 / precision.sum() + np.average(cells.levels.texture, weights=precision) ** 2

@@ -27,8 +27,7 @@ class Readings:
     """One row each. `position` is [reading, 3] in voxels of a volume of `shape`.
 
     `error` is each reading's own, whereas `texture` scales one error that they all share. Only
-    if `may_differ` is the tissue plain enough to show that its σ is not the background's, and
-    `may_be_noisier` takes plainer tissue still, since anatomy adds to a reading.
+    if `may_differ` is the tissue plain enough to show that its σ is not the background's.
     """
 
     position: Array
@@ -36,7 +35,6 @@ class Readings:
     texture: Array
     is_dark: Array
     may_differ: bool
-    may_be_noisier: bool
     shape: tuple[int, ...]
 
 
@@ -98,8 +96,6 @@ class Smoother:
             pull = linalg.cho_solve(factor, log_sigma - centre, check_finite=False)
             level = centre + _LEVEL_SPREAD**2 * pull.sum()
             dark_offset = offset**2 * pull[self.readings.is_dark].sum()
-            if dark_offset < 0 and not self.readings.may_be_noisier:
-                continue
             fitted = level + varying @ pull + dark_offset * self.readings.is_dark
             evidence = -pull @ (log_sigma - centre) / 2 - cost
             fields.append(

@@ -18,8 +18,10 @@ _FINEST, _OFF_AXIS = 0.97, 0.24
 _PARENT_AT, _PARENT_WIDTH = 0.65, 0.28
 _QUIET = 0.8
 """Parents that exceed the noise's power by this share of it cut a weight to a quarter."""
-UNEVEN_RARITY = 1.3
-"""What uneven noise alone may add to the rarity of blocks that are pooled from everywhere."""
+NO_ANATOMY = 0.3
+"""The activity below which blocks hold next to nothing but noise."""
+UNEVEN_ACTIVITY = 1.3
+"""What uneven noise alone may add to the activity of blocks that are pooled from everywhere."""
 MOST_TEXTURE = 1.6
 _ROUNDS = 6
 _EDGE = 12.0
@@ -35,13 +37,13 @@ class Levels:
     """Each has one value for each group, but for `weight`, which has one for each block.
 
     `deviation` is the standard deviation of a voxel's noise, and `error` the standard error of its
-    logarithm. `rarity` is 0 under noise alone, and 1 more for each e-fold by which anatomy has
+    logarithm. `activity` is 0 under noise alone, and 1 more for each e-fold by which anatomy has
     thinned out the quiet coefficients.
     """
 
     deviation: Array
     error: Array
-    rarity: Array
+    activity: Array
     weight: Array
     least_texture: Array | float = 0.0
     most_texture: float = MOST_TEXTURE
@@ -50,7 +52,7 @@ class Levels:
     def texture(self) -> Array:
         """How much of log `deviation` is anatomy all the same, as found on the tuning volumes."""
         return np.clip(
-            0.02 * self.rarity + 0.014 * self.rarity**2, self.least_texture, self.most_texture
+            0.02 * self.activity + 0.014 * self.activity**2, self.least_texture, self.most_texture
         )
 
     @property
@@ -84,9 +86,9 @@ class Detail:
             & (frequency.max(axis=1) <= 1)
         )
         distance = np.sum((_PARENT_AT * frequency[fine, None] - frequency) ** 2, axis=2)
-        kinship = np.exp(-distance / (2 * _PARENT_WIDTH**2))
-        kinship[:, 0] = kinship[np.arange(len(fine)), fine] = 0
-        kinship = (kinship / (kinship @ gains)[:, None]).astype(np.float32)
+        to_parents = np.exp(-distance / (2 * _PARENT_WIDTH**2))
+        to_parents[:, 0] = to_parents[np.arange(len(fine)), fine] = 0
+        to_parents = (to_parents / (to_parents @ gains)[:, None]).astype(np.float32)
         power = blocks.probe.reshape(len(blocks), -1) ** 2
         share = np.minimum(gains[fine] / np.quantile(gains[fine], 0.75), 1).astype(np.float32)
         is_bend = np.isin(np.indices((side, side)).sum(axis=0).ravel(), (2, 3))
@@ -95,7 +97,7 @@ class Detail:
         overlap = blocks.overlap * across_slices
         return cls(
             power[:, fine] / gains[fine],
-            power @ kinship.T,
+            power @ to_parents.T,
             share,
             bends,
             blocks.evenness[:, None],
@@ -143,9 +145,9 @@ class Detail:
         # Overlapping blocks repeat each other, but where few are quiet those few do not.
         count = weight**2 / total(weights**2)
         count /= np.clip(self.overlap * (weight / everything) ** 0.25, 1, None)
-        rarity = np.log(_ALL_QUIET / np.clip(weight / everything, 1e-9, _ALL_QUIET))
+        activity = np.log(_ALL_QUIET / np.clip(weight / everything, 1e-9, _ALL_QUIET))
         error = (2 * count.clip(1e-3)) ** -0.5
-        return Levels(np.sqrt(variance), error, rarity, weights @ self.share / self.share.sum())
+        return Levels(np.sqrt(variance), error, activity, weights @ self.share / self.share.sum())
 
 
 def most_texture(blocks: Blocks) -> float:
@@ -163,6 +165,6 @@ def most_texture(blocks: Blocks) -> float:
     return _WHITE / 2 if max(unevenness, abs(slope)) < _WHITE else MOST_TEXTURE
 
 
-def typical_rarity(of_blocks: Array) -> float:
+def typical_activity(of_blocks: Array) -> float:
     """That of the quieter cells, from each block's cell. A few can look quiet by chance."""
     return float(np.quantile(of_blocks, 0.12)) if of_blocks.size else 0.0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...core.types import Array
-from .blocks import Blocks
+from .blocks import Blocks, without_slopes
 from .cells import find_tissue, weighted_means
 from .level import Detail
 from .model import Correlation
@@ -11,7 +11,7 @@ from .model import Correlation
 _ALIKE = 0.04
 """Volumes whose log noise differs by less than this, beyond chance, have one level."""
 _PLAIN = 1.2
-"""A rarity below which anatomy adds next to nothing to a reading."""
+"""An activity below which anatomy adds next to nothing to a reading."""
 _BY_FLOOR = 0.45
 """On its floor a magnitude's log deviation is lower by this much."""
 _SAME_LOOK = 0.15
@@ -43,13 +43,15 @@ def levels_of_volumes(blocks: Blocks, is_complex: bool) -> Array:
     local -= weighted_means(place, local, np.ones(len(place)))[place]
     steady = np.array([np.median(local[volume == k]) if sizes[k] else 0 for k in range(count)])
     brightness, power = (np.bincount(volume, blocks.mean**k, count) / sizes.clip(1) for k in (1, 2))
-    deviation, error, rarity = (x[:count] for x in (levels.deviation, levels.error, levels.rarity))
+    deviation, error, activity = (
+        x[:count] for x in (levels.deviation, levels.error, levels.activity)
+    )
     squares = np.array([deviation**2, power, power - brightness**2])
     by_reading = np.flatnonzero(sizes)[np.argsort(deviation[sizes > 0])]
     usual = by_reading[(len(by_reading) - 1) // 2]
     logs = np.log(squares.clip(1e-30)) / 2
     reading, *anatomy = logs - logs[:, [usual]]
-    is_plain = np.maximum(rarity, rarity[usual]) < _PLAIN
+    is_plain = np.maximum(activity, activity[usual]) < _PLAIN
     is_plain &= is_complex | (np.abs(reading) > _BY_FLOOR)
     agreed = np.median([np.zeros(count), reading, steady - steady[usual]], axis=0)
     looks_alike = np.abs(anatomy).max(axis=0) < _SAME_LOOK
@@ -81,6 +83,17 @@ def without_shared_anatomy(images: Array, usable: Array) -> tuple[Array, Array, 
     chosen = candidates[np.linspace(0, len(candidates) - 1, count).round().astype(int)]
     mixes = (weakest[chosen] @ weakest.T / np.sqrt(shares[chosen, None])).astype(np.float32)
     return filled[chosen], np.tensordot(mixes, images[filled], 1), everywhere
+
+
+def off_the_outline(blocks: Blocks) -> Blocks:
+    """Without those that are part background, and so vary less than their mean suggests.
+
+    In one volume their edge shuts them out. The weakest components do not show it.
+    """
+    dim = np.quantile(blocks.pixels, 0.15, axis=(1, 2))
+    is_mixed = blocks.pixels.std(axis=(1, 2)) > 2 * without_slopes(blocks.probe).std(axis=(1, 2))
+    is_mixed &= dim < np.quantile(blocks.mean, 0.03)
+    return blocks.only(~is_mixed) if is_mixed.mean() < 0.8 else blocks
 
 
 def is_noise_alone(blocks: Blocks) -> bool:

@@ -9,7 +9,7 @@ from ...core.types import Array
 from ..phase import smooth_phase
 from .blocks import Blocks, cut_blocks, sample_slices
 from .sampling import Sampling, as_measured, find_sampling, usable_as_measured
-from .series import is_noise_alone, levels_of_volumes, without_shared_anatomy
+from .series import is_noise_alone, levels_of_volumes, off_the_outline, without_shared_anatomy
 
 _FEWEST_BLOCKS = 12
 _WILD = 4.0
@@ -78,7 +78,7 @@ class View:
             chosen, probe, everywhere = found
             apart = cut(alike[chosen], probe, np.broadcast_to(everywhere, probe.shape))
             if apart and is_noise_alone(apart):
-                return Sample(apart, levels, "the differences between volumes")
+                return Sample(off_the_outline(apart), levels, "the differences between volumes")
         return Sample(blocks, levels, "flat tissue")
 
 
