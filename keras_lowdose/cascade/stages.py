@@ -14,7 +14,7 @@ from .unet import bands, floor, unet
 OwnStage = Callable[[Tensor], Tensor]
 """Applies new Keras layers to a stack [batch, height, width, image]; returns one channel."""
 
-_NETWORKS = {"bands": bands, "unet": unet, "cnn": cnn, "mlp": mlp, "redcnn": redcnn}
+_NETWORKS = {"floor": floor, "bands": bands, "unet": unet, "cnn": cnn, "mlp": mlp, "redcnn": redcnn}
 
 
 def build_stages(
@@ -29,16 +29,15 @@ def build_stage(
     """Stage `number`, from 1. Our hidden layers compute under the Keras dtype `policy`."""
     name = f"stage{number}"
     stack = keras.Input((None, None, len(recipe.stack_of(number))), name=f"{name}_stack")
-    if own or recipe.network == "custom":
+    if recipe.network == "custom":
         return keras.Model(stack, _own_residue(own, stack), name=name)
     sizes = {"width": recipe.width_of(number), "depth": recipe.depth_of(number)}
     sized = recipe.model_copy(update=sizes)
+    inputs = stack
     if recipe.network == "floor":
         survey = [keras.Input((None, None), name=f"{name}_{plane}") for plane in Survey._fields]
-        return keras.Model(
-            [stack, *survey], floor([stack, *survey], sized, name, policy), name=name
-        )
-    return keras.Model(stack, _NETWORKS[recipe.network](stack, sized, name, policy), name=name)
+        inputs = [stack, *survey]
+    return keras.Model(inputs, _NETWORKS[recipe.network](inputs, sized, name, policy), name=name)
 
 
 def weights_of(stages: list[keras.Model]) -> list[Any]:

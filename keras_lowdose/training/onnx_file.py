@@ -60,10 +60,11 @@ def write_onnx(
 
 def write_last_stage(path: Path) -> None:
     """Beside the graph of all stages at `path`. Cutting it on loading would take half a second."""
-    whole = onnx.load(path)
+    graph = path.read_bytes()
+    whole = onnx.load_from_string(graph)
     cut = onnx.utils.Extractor(whole).extract_model([INPUT_NAME], [OUTPUT_NAME])
     cut.metadata_props.extend(whole.metadata_props)
-    onnx.save(cut, path.with_name(last_stage_file(path.read_bytes())))
+    onnx.save(cut, path.with_name(last_stage_file(graph)))
 
 
 def _convert(cascade: keras.Model, size: Size, layout: Layout) -> onnx.ModelProto:

@@ -1,6 +1,7 @@
 """The structures whose contrast a network is asked to keep: one in each cell of a patch."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from scipy import fft
@@ -44,9 +45,8 @@ def probe_patch(
 ) -> Image:
     """The probes for a patch, in the cells that it has once it is rolled by `shift`."""
     noisy, target = np.roll([noisy, target], shift, (1, 2))
-    probes, count = np.zeros_like(noisy), cells_a_side(recipe, len(noisy))
-    side = len(noisy) // count
-    for top, left in side * np.argwhere(np.ones((count, count))):
+    probes, side = np.zeros_like(noisy), len(noisy) // cells_a_side(recipe, len(noisy))
+    for top, left in product(range(0, len(noisy), side), repeat=2):
         if recipe.loss != "cell_rms" or rng.random() < FILLED_SHARE:
             cell = np.s_[top : top + side, left : left + side]
             probes[cell] = random_probe(noisy[cell], target[cell], recipe, rng)
